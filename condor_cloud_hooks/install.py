@@ -92,7 +92,8 @@ def _files(roles: Collection[str]) -> dict[Path, str]:
     }
     sources = {LIBEXEC / name: "libexec" for name in _shipped("libexec")}
     sources |= {UNITS / name: "systemd" for name in _shipped("systemd") if "node" in roles}
-    sources |= {SHARE / "read-last.conf": "config", SHARE / "last.d/last.conf": "config"}
+    included = set(_shipped("config")) - {"last.conf", *map(_drop_in, ROLES)}
+    sources |= {SHARE / name: "config" for name in (*sorted(included), "last.d/last.conf")}
     sources |= {config_d / _drop_in(role): "config" for role in ROLES if role in roles}
     return {
         path: re.sub(r"@([A-Z_]+)@", lambda match: str(values[match[1]]), (_folder(kind) / path.name).read_text())

@@ -21,7 +21,7 @@ _MASKED_UNITS = """getty.target console-getty.service timers.target systemd-sysc
     systemd-modules-load.service systemd-pstore.service systemd-random-seed.service ldconfig.service
     systemd-firstboot.service systemd-journal-catalog-update.service sys-kernel-config.mount sys-kernel-debug.mount
     sys-kernel-tracing.mount sys-fs-fuse-connections.mount dev-hugepages.mount proc-sys-fs-binfmt_misc.automount
-    tmp.mount""".split()  # noqa: SIM905
+    tmp.mount ssh.service ssh.socket""".split()  # noqa: SIM905
 
 
 class Host:

@@ -19,8 +19,9 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 VENV = "/opt/condor-cloud"
 # Debian's suite for each HTCondor version.
 SUITES = {"23": "trixie", "25": "sid"}
-PACKAGES = "condor,mount,systemd,systemd-sysv,dbus,python3-venv,nftables,iproute2,procps,git,curl,ca-certificates"
-_STOCK = ["cloud-init,apt-utils,mount,systemd,systemd-sysv,dbus,iproute2,procps,sudo", NODE_PACKAGES]
+_BASE = "mount,systemd,systemd-sysv,dbus,iproute2,procps,sudo,openssh-server"
+PACKAGES = f"{_BASE},condor,python3-venv,nftables,git,curl,ca-certificates,sudo-rs"
+_STOCK = [f"{_BASE},cloud-init,apt-utils", NODE_PACKAGES]
 SOURCES = ("setup.cfg", "pyproject.toml", "condor_cloud_hooks", "config.d", "libexec", "systemd")
 
 
@@ -75,7 +76,7 @@ def _cached(name: str, inputs: Iterable[str], build: Callable[[Path], None]) -> 
         draft.rename(folder)
     folder.touch()
     # A few older ones stay, because another run may be using them.
-    for old in sorted(CACHE.glob(f"{name}-*"), key=lambda path: path.stat().st_mtime)[:-8]:
+    for old in sorted(CACHE.glob(f"{name}-*"), key=lambda path: path.stat().st_mtime)[:-24]:
         shutil.rmtree(old)
     return folder
 

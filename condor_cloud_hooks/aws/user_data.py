@@ -19,7 +19,7 @@ from . import own_wheel
 MAX_BYTES = 16384
 _MAX_UNZIPPED_BYTES = 2**20
 _LIBRARIES = "python3-venv python3-botocore python3-requests python3-tenacity"
-NODE_PACKAGES = f"condor nftables {_LIBRARIES}"
+NODE_PACKAGES = f"condor nftables openssh-server {_LIBRARIES}"
 _PART_TYPES = {
     "#!": "x-shellscript",
     "#cloud-config-archive": "cloud-config-archive",
