@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
@@ -222,3 +222,26 @@ def parse_time(text: str) -> float:
 
 def format_time(moment: float) -> str:
     return "never" if moment == NEVER else datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def is_swept(tags: Mapping[str, str]) -> bool:
+    return Tag.POOL in tags and Tag.LAUNCHED_BY in tags
+
+
+def lease_end(tags: Mapping[str, str], launched_at: float) -> float:
+    """The lease rule: the end that the tags state, or else the latest that a node may choose for itself."""
+
+    def read(parse: Callable[[str], float], tag: Tag) -> float | None:
+        try:
+            return parse(tags.get(tag, ""))
+        except BadValue:
+            return None
+
+    limit = read(parse_time, Tag.LEASE_LIMIT)
+    duration_s = read(parse_duration, Tag.DURATION)
+    stated = read(parse_time, Tag.LEASE_EXPIRES)
+    # A mistyped end states nothing: the node goes by the last one that it could read.
+    if not tags.get(Tag.LEASE_EXPIRES) and duration_s is not None:
+        stated = launched_at + duration_s
+    fallback = NEVER if Tag.POOL_HEAD in tags else launched_at + max(UNTAGGED_LEASE_S, duration_s or 0)
+    return min((end for end in (stated, limit) if end is not None), default=fallback)

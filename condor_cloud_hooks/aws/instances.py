@@ -8,7 +8,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from ..annex import CONSOLE_PREFIX, AnnexError, Tag
+from ..annex import CONSOLE_PREFIX, AnnexError, Tag, lease_end
 from . import sweeper
 from .account import Account
 from .errors import code_of, explain
@@ -51,7 +51,7 @@ class Instance:
 
     @property
     def lease_end(self) -> float:
-        return sweeper.lease_end(self.tags, self.launched_at)
+        return lease_end(self.tags, self.launched_at)
 
 
 def with_tags(account: Account, tags: Mapping[Tag, str]) -> list[Instance]:
@@ -86,15 +86,20 @@ def terminate(account: Account, instances: Iterable[Instance]) -> None:
     _for_each(lambda ids: account.client("ec2").terminate_instances(InstanceIds=ids), instances)
 
 
-def console_message(account: Account, instance_id: str, skip: str = "\n") -> str:
-    """The last thing that the hooks wrote to the console that does not start with `skip`, if it can be had."""
+def console_messages(account: Account, instance_id: str) -> list[str]:
+    """What the hooks wrote to the console, oldest first, as far as EC2 shows it yet. It can lag by many minutes."""
     for latest in (True, False):  # Only Nitro types offer the latest output.
         try:
             output = account.client("ec2").get_console_output(InstanceId=instance_id, Latest=latest).get("Output", "")
         except ClientError:
             continue
-        return str(["", *re.findall(rf"{CONSOLE_PREFIX}: (?!{re.escape(skip)})([ -~]+)", output)][-1])
-    return ""
+        return re.findall(rf"{CONSOLE_PREFIX}: ([ -~]+)", output)
+    return []
+
+
+def console_message(account: Account, instance_id: str, skip: str = "\n") -> str:
+    """The last of those that does not start with `skip`."""
+    return next((said for said in reversed(console_messages(account, instance_id)) if not said.startswith(skip)), "")
 
 
 def _for_each(call: Callable[[list[str]], object], instances: Iterable[Instance]) -> None:

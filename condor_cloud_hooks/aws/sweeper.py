@@ -10,20 +10,10 @@ from typing import Any
 
 import botocore.session
 
-from ..annex import NEVER, SWEEP_GRACE_S, UNTAGGED_LEASE_S, BadValue, Tag, parse_time
+from ..annex import SWEEP_GRACE_S, Tag, is_swept, lease_end
 
 TEMPLATE_LIFETIME_S = 3600
 _BATCH = 1000
-
-
-def lease_end(tags: Mapping[str, str], launched_at: float) -> float:
-    ends = []
-    for tag in (Tag.LEASE_EXPIRES, Tag.LEASE_LIMIT):
-        try:
-            ends.append(parse_time(tags.get(tag, "")))
-        except BadValue:
-            continue
-    return min(ends, default=NEVER if Tag.POOL_HEAD in tags else launched_at + UNTAGGED_LEASE_S)
 
 
 def tags_of(resource: Mapping[str, Any]) -> dict[str, str]:
@@ -78,7 +68,7 @@ def _sweep_instances(ec2: Any, now: float, filters: list[dict[str, object]], err
     try:
         for instance in _ours(ec2, filters):
             tags = tags_of(instance)
-            if Tag.POOL in tags and now > lease_end(tags, instance["LaunchTime"].timestamp()) + SWEEP_GRACE_S:
+            if is_swept(tags) and now > lease_end(tags, instance["LaunchTime"].timestamp()) + SWEEP_GRACE_S:
                 if Tag.POOL_HEAD not in tags:
                     nodes.append(instance["InstanceId"])
                 elif instance["State"]["Name"] == "running":

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..annex import DEFAULT_VACATE_TIME_S, NEVER, AnnexError, Stop, Tag, format_time
-from ..aws import instances, stack, storage, sweeper
+from ..annex import DEFAULT_VACATE_TIME_S, NEVER, AnnexError, Stop, Tag, format_time, lease_end
+from ..aws import instances, stack, storage
 from ..aws.account import Account
 from ..aws.instances import Instance
 from ..condor import CondorError
@@ -53,7 +53,7 @@ def extend(annex: Annex, duration_s: float, ledger: Ledger | None) -> Extension:
     end = int(time.time() + duration_s)
     # Nodes and the sweeper each apply the limit, so one value serves launches with different limits.
     new = {Tag.LEASE_EXPIRES: format_time(end)}
-    ends = {each.id: sweeper.lease_end(each.tags | new, each.launched_at) for each in alive}
+    ends = {each.id: lease_end(each.tags | new, each.launched_at) for each in alive}
     if ledger:
         ledger.adopt(alive, {each.id: None if each.spot else hourly_price(each) for each in alive})
         ledger.reserve_until(ends)

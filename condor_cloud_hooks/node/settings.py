@@ -17,7 +17,13 @@ LIVE_TAGS: dict[Tag, Callable[[str], Any]] = {
     Tag.LEASE_LIMIT: annex.parse_time,
     Tag.STOP: annex.parse_stop,
     Tag.RESERVATION: annex.parse_reservation,
+    Tag.POOL: str,
+    Tag.LAUNCHED_BY: str,
 }
+# Deleting one of these withdraws it. The others keep their last good value.
+_WITHDRAWABLE = (Tag.STOP, Tag.POOL, Tag.LAUNCHED_BY)
+# Where the node goes by a lease tag's last good value, what the sweeper sees instead is kept under this name.
+_AS_SEEN = {tag: f"{tag} as seen" for tag in (Tag.LEASE_EXPIRES, Tag.DURATION, Tag.LEASE_LIMIT)}
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,10 @@ def resolve(tags: Mapping[str, str], knobs: Mapping[str, str], launched_at: floa
 
     duration_s = first(annex.parse_duration, Tag.DURATION, Knob.DURATION, default=annex.DEFAULT_DURATION_S)
     lease_end = first(annex.parse_time, Tag.LEASE_EXPIRES, default=launched_at + duration_s)
+    lease_end = min(lease_end, first(annex.parse_time, Tag.LEASE_LIMIT, default=NEVER))
+    if (swept_after := _sweepers_lease_end(tags, launched_at)) < lease_end:
+        lease_end = swept_after
+        problems.append(f"a lease that no tag states, as the sweeper cannot know of it: set {Tag.LEASE_EXPIRES}")
     return Settings(
         name=first(annex.parse_name, Tag.NAME, Knob.NAME, default=None, strict=True),
         owners=first(annex.parse_users, Tag.OWNERS, Knob.OWNERS, default=(), strict=True),
@@ -62,7 +72,7 @@ def resolve(tags: Mapping[str, str], knobs: Mapping[str, str], launched_at: floa
         idle_timeout_s=first(
             annex.parse_duration, Tag.IDLE_TIMEOUT, Knob.IDLE_TIMEOUT, default=annex.DEFAULT_IDLE_TIMEOUT_S
         ),
-        lease_end=min(lease_end, first(annex.parse_time, Tag.LEASE_LIMIT, default=NEVER)),
+        lease_end=lease_end,
         vacate_time_s=first(_parse_vacate_time, Knob.VACATE_TIME, default=annex.DEFAULT_VACATE_TIME_S),
         stop=first(annex.parse_stop, Tag.STOP, default=None),
         reservation=first(annex.parse_reservation, Tag.RESERVATION, default=()),
@@ -79,8 +89,9 @@ def update_tags(known: Mapping[str, str], seen: Mapping[str, str] | None) -> tup
     tags, problems = dict(known), []
     if seen is None:
         return tags, []
-    if not seen.get(Tag.STOP):
-        tags.pop(Tag.STOP, None)
+    for name in (*_WITHDRAWABLE, *_AS_SEEN.values()):
+        if not seen.get(name):
+            tags.pop(name, None)
     for tag, parse in LIVE_TAGS.items():
         if seen.get(tag):
             try:
@@ -88,7 +99,17 @@ def update_tags(known: Mapping[str, str], seen: Mapping[str, str] | None) -> tup
                 tags[tag] = seen[tag]
             except BadValue as error:
                 problems.append(f"{tag}: {error}")
+    if annex.is_swept(tags):
+        tags |= {name: seen.get(tag, "") for tag, name in _AS_SEEN.items() if seen.get(tag) != tags.get(tag)}
     return tags, problems
+
+
+def _sweepers_lease_end(tags: Mapping[str, str], launched_at: float) -> float:
+    """The node has to end by then, to hand its jobs back before the sweeper comes."""
+    if not annex.is_swept(tags):
+        return NEVER
+    as_seen = {str(tag): tags.get(name, tags.get(tag, "")) for tag, name in _AS_SEEN.items()}
+    return annex.lease_end(as_seen, launched_at)
 
 
 def _parse_vacate_time(text: str) -> float:

@@ -210,9 +210,13 @@ def test_sweeper_ends_what_is_overdue_and_nothing_else(site):
         site.add(LeaseExpires="soon", LeaseLimit=now - 130),
         site.add(LeaseExpires=now + day, LeaseLimit=now - 130),
         site.add(LeaseExpires="never", age_s=7 * day + 130),
+        site.add(Duration="8h", age_s=8 * 3600 + 130),
     ]
     spared = [
         site.add(LeaseExpires=now - 20),
+        site.add(Duration="30d", age_s=29 * day),
+        site.add(Duration="never", age_s=99 * day),
+        site.add(Duration="8h", LeaseExpires=now + day, age_s=day),
         site.add(LeaseExpires="soon", age_s=6 * day),
         site.add(LeaseExpires=now - 999, Pool=None),
         site.add(LeaseExpires=now - 999, LaunchedBy=None),

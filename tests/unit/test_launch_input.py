@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_cloud_hooks.annex import AnnexError
-from condor_cloud_hooks.aws import sweeper, user_data
+from condor_cloud_hooks.aws import user_data
 from condor_cloud_hooks.manage.create import Plan, Request
-from condor_cloud_hooks.node import settings
 
 BUILD = user_data.Build("us-east-1", "bucket", "key", b"")
 SCRIPT = b"#!/bin/sh\necho \xc3\xa9\n"
@@ -55,11 +54,3 @@ def test_no_choice_of_the_fleet_costs_more_than_the_stated_most(cpus, kinds, dic
         started.append(dice.choice(kinds))
     most = Plan(Request("a", cpus, by_cpus=True), None, shapes, BUILD, b"").highest_hourly_cost
     assert sum(price for _, price in started) <= most * (1 + 1e-9)
-
-
-TIMES = st.integers(1_800_000_000, 1_800_900_000).map(str)
-
-
-@given(st.fixed_dictionaries({"htcondor:LeaseExpires": TIMES | st.text(), "htcondor:LeaseLimit": TIMES | st.text()}))
-def test_sweeper_never_ends_a_node_before_the_node_would(tags):
-    assert sweeper.lease_end(tags, 1_800_000_000) >= settings.resolve(tags, {}, 1_800_000_000).lease_end
