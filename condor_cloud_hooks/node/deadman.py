@@ -57,7 +57,7 @@ class DeadMan:
         if not self._tags:  # After a restart of this service, the memory is newer than the registration.
             self._tags = ((node.instance and discovery.recall(node.instance.id)) or node).tags
         with contextlib.suppress(MetadataError):
-            tags, _ = settings.update_tags(self._tags, self._metadata.tags(settings.LIVE_TAGS))
+            tags, _ = settings.update_tags(self._tags, self._metadata.tags(settings.POLLED_TAGS))
             if tags != self._tags:
                 self._tags = tags
                 discovery.remember(replace(node, tags=tags))

@@ -10,11 +10,11 @@ import requests
 
 from ..annex import AnnexError, Tag, parse_time
 from .registration import Instance
-from .settings import LIVE_TAGS
+from .settings import POLLED_TAGS
 
 TIMEOUT_S = 1.0
 TOKEN_TTL_S = 21600
-_NODE_TAGS = (Tag.NAME, Tag.OWNERS, Tag.COLLECTOR, Tag.BUNDLE, *LIVE_TAGS)
+_NODE_TAGS = (Tag.NAME, Tag.OWNERS, Tag.COLLECTOR, Tag.BUNDLE, *POLLED_TAGS)
 _T = TypeVar("_T")
 
 

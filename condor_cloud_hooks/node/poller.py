@@ -10,7 +10,7 @@ from typing import Any
 from .log import log
 from .metadata import Metadata, MetadataError
 from .policy import Notices
-from .settings import LIVE_TAGS, update_tags
+from .settings import POLLED_TAGS, update_tags
 
 PERIOD_S = 1.0
 
@@ -56,7 +56,7 @@ class Poller(threading.Thread):
             self.changed.set()
 
     def _poll_tags(self) -> None:
-        self.tags, self.problems = update_tags(self.tags, self._metadata.tags(LIVE_TAGS))
+        self.tags, self.problems = update_tags(self.tags, self._metadata.tags(POLLED_TAGS))
 
     def _poll_spot(self) -> None:
         self._note(spot_interruption_at=self._metadata.spot_interruption_at())

@@ -17,11 +17,10 @@ LIVE_TAGS: dict[Tag, Callable[[str], Any]] = {
     Tag.LEASE_LIMIT: annex.parse_time,
     Tag.STOP: annex.parse_stop,
     Tag.RESERVATION: annex.parse_reservation,
-    Tag.POOL: str,
-    Tag.LAUNCHED_BY: str,
 }
-# Deleting one of these withdraws it. The others keep their last good value.
-_WITHDRAWABLE = (Tag.STOP, Tag.POOL, Tag.LAUNCHED_BY)
+# With both of these, the sweeper ends the instance too.
+_SWEEPER_TAGS = (Tag.POOL, Tag.LAUNCHED_BY)
+POLLED_TAGS = (*LIVE_TAGS, *_SWEEPER_TAGS)
 # Where the node goes by a lease tag's last good value, what the sweeper sees instead is kept under this name.
 _AS_SEEN = {tag: f"{tag} as seen" for tag in (Tag.LEASE_EXPIRES, Tag.DURATION, Tag.LEASE_LIMIT)}
 
@@ -89,9 +88,11 @@ def update_tags(known: Mapping[str, str], seen: Mapping[str, str] | None) -> tup
     tags, problems = dict(known), []
     if seen is None:
         return tags, []
-    for name in (*_WITHDRAWABLE, *_AS_SEEN.values()):
-        if not seen.get(name):
-            tags.pop(name, None)
+    for name in (*_SWEEPER_TAGS, *_AS_SEEN.values()):
+        tags.pop(name, None)
+    tags |= {tag: seen[tag] for tag in _SWEEPER_TAGS if tag in seen}
+    if not seen.get(Tag.STOP):
+        tags.pop(Tag.STOP, None)
     for tag, parse in LIVE_TAGS.items():
         if seen.get(tag):
             try:
