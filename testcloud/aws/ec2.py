@@ -5,6 +5,7 @@ settings, enforces size limits, and refuses a whole batch for one bad id.
 """
 
 import base64
+import math
 import re
 import threading
 import time
@@ -30,6 +31,11 @@ class Ec2:
         # The architecture of each image.
         self.images: dict[str, str] = {}
         self.listing_lag_s = 1.0
+        # GetConsoleOutput shows only text that is older than this.
+        self.console_lag_s = 0.0
+        # This long after its end, a terminated instance loses the tags in `lost_tags`, or all if that is None.
+        self.tags_lost_after_s = math.inf
+        self.lost_tags: set[str] | None = None
         self.page_size = 1000
         # Instances left of a type; no entry means plenty.
         self.capacity: dict[str, int] = {}
@@ -118,6 +124,8 @@ class Ec2:
 
     def DescribeInstances(self, request: Request) -> Reply:
         wanted = self._named(request["InstanceIds"]) if "InstanceIds" in request else list(self.records.values())
+        for record in wanted:
+            self._lose_tags(record)
         found = [
             record
             for record in wanted
@@ -157,7 +165,8 @@ class Ec2:
         (record,) = self._named([request["InstanceId"]])
         if request.get("Latest") and record.hardware.get("Hypervisor") == "xen":
             raise Refusal("UnsupportedOperation")
-        return {"Output": base64.b64encode((record.host.console if record.host else "").encode()[-65536:]).decode()}
+        text = record.console_until(time.time() - self.console_lag_s) if self.console_lag_s else record.console
+        return {"Output": base64.b64encode(text.encode()[-65536:]).decode()}
 
     def CreateLaunchTemplate(self, request: Request) -> Reply:
         self._check(request["LaunchTemplateData"])
@@ -209,6 +218,17 @@ class Ec2:
                 for zone in ZONES[:3]
             ]
         }
+
+    def note_consoles(self) -> None:
+        """Note how long each console is by now: its text carries no times."""
+        if self.console_lag_s:
+            for record in list(self.records.values()):
+                record.note_console()
+
+    def _lose_tags(self, record: Record) -> None:
+        if record.state == "terminated" and time.time() >= (record.ended_at or 0) + self.tags_lost_after_s:
+            lost = record.tags.keys() if self.lost_tags is None else self.lost_tags
+            record.tags = {key: value for key, value in record.tags.items() if key not in lost}
 
     def _obstacle(self, record: Record, cpus_in_use: int, max_price: float) -> str:
         if (

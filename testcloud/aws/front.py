@@ -48,18 +48,20 @@ class Aws:
         self.parameters: dict[str, str] = {}
         self.unpriced: set[str] = set()
         self.group_capacity: dict[str, int] = {}
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         moto_api_backend.reset()
         self._moto = DomainDispatcherApplication(create_backend_app)
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self._server = make_server(address, 0, self._serve, threaded=True)
         self.endpoint = f"http://{address}:{self._server.port}"
+        # The server calls this after every request, and twice a second.
+        self._server.service_actions = self.ec2.note_consoles  # type: ignore[method-assign]
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         self._session = boto3.Session(region_name=REGION)
         self._clients: dict[tuple[str, str], Any] = {}
 
     def client(self, service: str, key: str = "admin") -> Any:
-        with self._lock:
+        with self.lock:
             if (service, key) not in self._clients:
                 keys = {"aws_access_key_id": key, "aws_secret_access_key": "secret"}
                 self._clients[service, key] = self._session.client(service, endpoint_url=self.endpoint, **keys)
@@ -99,7 +101,7 @@ class Aws:
         self.calls.append(call := Call(request.remote_addr or "", service, action, key))
         try:
             self.before_call(call)
-            with self._lock:
+            with self.lock:
                 response = self._answer(call, request)
             self.after_call(call)
         except Refusal as refusal:

@@ -1,5 +1,6 @@
 """What EC2 keeps of an instance and of a launch template."""
 
+import contextlib
 import re
 import secrets
 import time
@@ -48,6 +49,21 @@ class Record:
     address: str = "192.0.2.1"
     # The machine, where the image is one that boots.
     host: Any = None
+    # When the console was first seen to have each length.
+    console_lengths: dict[int, float] = field(default_factory=dict)
+
+    @property
+    def console(self) -> str:
+        host = self.host
+        return str(host.console) if host else ""
+
+    def note_console(self) -> None:
+        with contextlib.suppress(OSError):  # The host is being removed.
+            self.console_lengths.setdefault(len(self.console), time.time())
+
+    def console_until(self, moment: float) -> str:
+        lengths = [length for length, seen_at in list(self.console_lengths.items()) if seen_at <= moment]
+        return self.console[: max(lengths, default=0)]
 
     @property
     def hardware(self) -> dict[str, Any]:

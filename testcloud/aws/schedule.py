@@ -1,11 +1,13 @@
 """Runs the stack's Lambda function, from the code and with the role that the stack gave it, on its rule's timer."""
 
+import json
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 
 from moto.awslambda.models import lambda_backends
+from moto.cloudformation.models import cloudformation_backends
 from moto.events.models import events_backends
 
 from .front import ROLE_KEY_PREFIX, Aws
@@ -15,18 +17,24 @@ PERIOD_S = 60
 
 
 def run_functions(aws: Aws) -> list[subprocess.CompletedProcess[str]]:
-    rules = events_backends[ACCOUNT_ID][REGION].event_buses["default"].rules.values()
-    results = []
-    for arn in [target["Arn"] for rule in rules if rule.state == "ENABLED" for target in rule.targets]:
-        function = lambda_backends[ACCOUNT_ID][REGION].get_function(arn)
-        template = aws.client("cloudformation").get_template(StackName="condor-cloud")["TemplateBody"]
-        code = template["Resources"]["Sweeper"]["Properties"]["Code"]["ZipFile"]
-        env = aws.environment(ROLE_KEY_PREFIX + function.role.rpartition("/")[2]) | function.environment_vars
-        script = f"{code}\n{function.handler.removeprefix('index.')}({{}}, None)\n"
-        results.append(
-            subprocess.run([sys.executable, "-I", "-"], input=script, env=env, capture_output=True, text=True)
-        )
-    return results
+    return [
+        subprocess.run([sys.executable, "-I", "-"], input=script, env=env, capture_output=True, text=True)
+        for script, env in _scheduled(aws)
+    ]
+
+
+def _scheduled(aws: Aws) -> list[tuple[str, dict[str, str]]]:
+    """Each scheduled function's script and environment. Read behind the API, where no injected fault reaches."""
+    found = []
+    with aws.lock:  # A stack is never seen half made.
+        rules = events_backends[ACCOUNT_ID][REGION].event_buses["default"].rules.values()
+        for arn in [target["Arn"] for rule in rules if rule.state == "ENABLED" for target in rule.targets]:
+            function = lambda_backends[ACCOUNT_ID][REGION].get_function(arn)
+            template = json.loads(cloudformation_backends[ACCOUNT_ID][REGION].get_stack("condor-cloud").template)
+            code = template["Resources"]["Sweeper"]["Properties"]["Code"]["ZipFile"]
+            env = aws.environment(ROLE_KEY_PREFIX + function.role.rpartition("/")[2]) | function.environment_vars
+            found.append((f"{code}\n{function.handler.removeprefix('index.')}({{}}, None)\n", env))
+    return found
 
 
 def start(aws: Aws) -> Callable[[], None]:

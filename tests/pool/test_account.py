@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from testcloud.aws import schedule
 from testcloud.aws.records import Record
 
 
@@ -66,3 +67,10 @@ def test_teardown_refuses_while_instances_exist(cloud):
     cloud.run_cli("teardown --yes")
     assert cloud.aws.client("s3").list_buckets()["Buckets"] == []
     assert "is not set up" in cloud.run_cli("teardown --yes")
+
+
+def test_schedule_outlives_a_denial_of_every_call(cloud):
+    cloud.run_cli("setup")
+    cloud.aws.fail(lambda call: True, "AccessDenied", 403)
+    (run,) = schedule.run_functions(cloud.aws)
+    assert "AccessDenied" in run.stderr
