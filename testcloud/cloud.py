@@ -12,10 +12,11 @@ from typing import Any, Self
 
 from condor_cloud_hooks import bundle
 
-from .aws import schedule
+from .aws import records, schedule
 from .aws.ec2 import ZONES
 from .aws.front import Aws
-from .aws.records import Record, new_id
+from .aws.records import Record
+from .aws.wire import ACCOUNT_ID
 from .host import Host
 from .instance import Instance
 from .network import Network
@@ -76,12 +77,15 @@ class Cloud:
         found = [booting.result() for booting in list(self._booting.values())]
         return [each for each in found if annex is None or each.tags.get("htcondor:AnnexName") == annex]
 
-    def register_image(self, prepare: Prepare | None, name: str = "", arch: str = "x86_64") -> str:
+    def register_image(
+        self, prepare: Prepare | None, name: str = "", arch: str = "x86_64", private: bool = False
+    ) -> str:
         """Without `prepare`, its instances exist in the API alone."""
-        self.aws.ec2.images[image_id := new_id("ami")] = arch
+        listed = records.Image(arch, ACCOUNT_ID, public=False) if private else records.Image(arch)
+        self.aws.ec2.images[listed.id] = listed
         if prepare:
-            self._images[image_id] = Image(name or self.version, prepare)
-        return image_id
+            self._images[listed.id] = Image(name or self.version, prepare)
+        return listed.id
 
     def baked_image(
         self, config: str = "", prepare: Prepare = lambda instance: None, version: str = "", arch: str = "x86_64"
@@ -122,8 +126,10 @@ class Cloud:
     def set_up_account(self, options: str = "") -> None:
         """Run setup as the account's owner. From then on each user has the printed policy, and no more."""
         users = ("root", *USERS)
+        self.aws.policies = {}
         self.run_cli(f"setup {options} " + " ".join(f"--user {user}" for user in users))
-        self.aws.policies = {user: json.loads(self.run_cli(f"setup --print-policy --user {user}")) for user in users}
+        for user in users:
+            self.aws.attach_policy(user, json.loads(self.run_cli(f"setup --print-policy --user {user}")))
 
     def upload(self, content: bytes) -> str:
         s3, key = self.aws.client("s3"), secrets.token_hex(6)

@@ -21,6 +21,8 @@ class InstanceType:
     arch: str
     nitro: bool = True
     burstable: bool = False
+    free_tier: bool = False
+    spot: bool = True
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Image:
     arch: str
     root_device: str
     root_gib: int
+    public: bool
+    snapshots: tuple[str, ...]
 
 
 def instance_types(account: Account, names: Sequence[str] = ()) -> list[InstanceType]:
@@ -57,7 +61,8 @@ def image(account: Account, reference: str) -> Image:
     sizes = [disk["Ebs"]["VolumeSize"] for disk in found[0]["BlockDeviceMappings"] if disk["DeviceName"] == root]
     if not sizes or found[0].get("Platform") == "windows":
         raise AnnexError(f"the image {image_id} is not Linux on an EBS disk: choose another with --image")
-    return Image(image_id, found[0]["Architecture"], root, sizes[0])
+    snapshots = filter(None, (disk.get("Ebs", {}).get("SnapshotId") for disk in found[0]["BlockDeviceMappings"]))
+    return Image(image_id, found[0]["Architecture"], root, sizes[0], found[0].get("Public", False), tuple(snapshots))
 
 
 def _arch(described: dict[str, Any]) -> str:
@@ -74,4 +79,6 @@ def _read(described: dict[str, Any]) -> InstanceType:
         arch=_arch(described),
         nitro=described.get("Hypervisor") != "xen",
         burstable=described.get("BurstablePerformanceSupported", False),
+        free_tier=described.get("FreeTierEligible", False),
+        spot="spot" in described["SupportedUsageClasses"],
     )

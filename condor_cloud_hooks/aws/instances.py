@@ -32,6 +32,8 @@ class Instance:
     end_code: str
     address: str
     tags: dict[str, str]
+    # EC2's own words for why it ended, such as that its disk's key could not be used.
+    end_message: str = ""
 
     @property
     def name(self) -> str:
@@ -133,4 +135,5 @@ def _read(described: dict[str, Any]) -> Instance:
         end_code=described.get("StateReason", {}).get("Code", ""),
         address=described.get("PublicIpAddress") or described.get("PrivateIpAddress", ""),
         tags=sweeper.tags_of(described),
+        end_message=described.get("StateReason", {}).get("Message", ""),
     )

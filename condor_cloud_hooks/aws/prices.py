@@ -5,12 +5,19 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from . import partitions
 from .account import Account
 
-# The price list is served from a few regions only, for all of them.
-_PRICING_REGION = "us-east-1"
+PUBLIC_ADDRESS_PER_HOUR = 0.005
+# What a burstable type pays for each CPU that runs above its baseline. Arm types pay a little less.
+BURST_PER_CPU_HOUR = 0.05
 _HOURS_PER_MONTH = 720  # EBS bills by the second against a 30-day month.
 _SHARED_LINUX = {"operatingSystem": "Linux", "tenancy": "Shared", "preInstalledSw": "NA", "capacitystatus": "Used"}
+
+
+def list_region(account: Account) -> str | None:
+    """The region that serves the price list for the whole partition, if one does."""
+    return partitions.named(account.client("ec2").meta.partition).pricing_region
 
 
 def on_demand(account: Account, types: Sequence[str] = ()) -> dict[str, float]:
@@ -47,7 +54,7 @@ def disk(account: Account) -> float | None:
 def _products(account: Account, wanted: dict[str, str]) -> Iterator[tuple[dict[str, Any], float]]:
     terms = wanted | {"regionCode": account.region}
     filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in terms.items()]
-    pages = account.client("pricing", _PRICING_REGION).get_paginator("get_products")
+    pages = account.client("pricing", list_region(account) or "").get_paginator("get_products")
     for text in pages.paginate(ServiceCode="AmazonEC2", Filters=filters).search("PriceList[]"):
         product = json.loads(text)
         for term in product["terms"].get("OnDemand", {}).values():

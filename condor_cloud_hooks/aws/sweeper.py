@@ -3,6 +3,7 @@
 The stack holds this file and annex.py as one module, so it may import nothing else of the package.
 """
 
+import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +14,9 @@ import botocore.session
 from ..annex import SWEEP_GRACE_S, Tag, is_swept, lease_end
 
 TEMPLATE_LIFETIME_S = 3600
+# Each run says here when it ran, and what kept it from ending instances. Launchers read it.
+REPORT_PARAMETER = "/condor-cloud/sweeper"
+_MAX_PROBLEM_CHARS = 600
 _BATCH = 1000
 
 
@@ -44,10 +48,17 @@ def handler(event: object, context: object) -> None:
     session, now = botocore.session.Session(), time.time()
     ec2, s3 = session.create_client("ec2"), session.create_client("s3")
     errors: list[object] = []
+    problem = ""
     # A page that fails hides those after it, so a failed listing is made again zone by zone.
-    if not _attempt(errors, _sweep_instances, ec2, now, [], errors):
-        for zone in ec2.describe_availability_zones()["AvailabilityZones"]:
-            _attempt(errors, _sweep_instances, ec2, now, [_filter("availability-zone", zone["ZoneName"])], errors)
+    if not _attempt(errors, _sweep_instances, ec2, now, [], errors) and not _attempt(
+        errors, _sweep_zones, ec2, now, errors
+    ):
+        problem = str(errors[-1])
+    # One protected instance is its owner's doing. A denial would leave every instance running.
+    problem = next((str(error) for error in errors if "UnauthorizedOperation" in str(error)), problem)
+    report = json.dumps({"at": int(now), "problem": problem[:_MAX_PROBLEM_CHARS]})
+    ssm = session.create_client("ssm")
+    _attempt(errors, lambda: ssm.put_parameter(Name=REPORT_PARAMETER, Type="String", Value=report, Overwrite=True))
     _attempt(errors, _sweep_templates, ec2, now)
     _attempt(errors, _sweep_bundles, s3, now)
     if errors:
@@ -61,6 +72,15 @@ def _attempt(errors: list[object], step: Callable[..., None], *arguments: object
         errors.append(error)
         return False
     return True
+
+
+def _sweep_zones(ec2: Any, now: float, errors: list[object]) -> None:
+    zones = [zone["ZoneName"] for zone in ec2.describe_availability_zones()["AvailabilityZones"]]
+    swept = [
+        _attempt(errors, _sweep_instances, ec2, now, [_filter("availability-zone", zone)], errors) for zone in zones
+    ]
+    if not all(swept):
+        raise RuntimeError(f"instances could not be listed: {errors[-1]}")
 
 
 def _sweep_instances(ec2: Any, now: float, filters: list[dict[str, object]], errors: list[object]) -> None:

@@ -1,26 +1,16 @@
 """The CloudFormation template of a region's stack. Pure."""
 
-import hashlib
 import json
 import re
-from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
+from . import partitions
+from .layout import Layout, suffix
 from .permissions import SWEEPER, Names, Policy, launcher_policy, node_policy, sweeper_policy
+from .sweeper import REPORT_PARAMETER
 
 CONDOR_PORT = 9618
-
-
-@dataclass(frozen=True)
-class Layout:
-    """All that varies. The stack's outputs hold it, so that a later `setup` keeps what an earlier one chose."""
-
-    vpc: str
-    subnets: tuple[str, ...]
-    users: frozenset[str] = frozenset()
-    # For each user who may run a pool's head: where SSH may come from.
-    ssh_from: dict[str, str] = field(default_factory=dict)
 
 
 def sweeper_source() -> str:
@@ -30,17 +20,7 @@ def sweeper_source() -> str:
 
 
 def head_group_output(user: str) -> str:
-    return f"HeadGroup{_suffix(user)}"
-
-
-def layout_of(outputs: dict[str, str]) -> Layout:
-    users = [json.loads(value) for key, value in outputs.items() if key.startswith("User")]
-    return Layout(
-        outputs["Vpc"],
-        tuple(outputs["Subnets"].split(",")),
-        frozenset(user["name"] for user in users),
-        {user["name"]: user["ssh_from"] for user in users if user.get("ssh_from")},
-    )
+    return f"HeadGroup{suffix(user)}"
 
 
 def build(names: Names, layout: Layout) -> dict[str, Any]:
@@ -49,12 +29,13 @@ def build(names: Names, layout: Layout) -> dict[str, Any]:
         "Format": "1",
         "Bucket": {"Ref": "Bucket"},
         "LaunchTemplate": {"Ref": "LaunchTemplate"},
-        "Vpc": layout.vpc,
-        "Subnets": ",".join(layout.subnets),
+        "NodeGroup": {"Fn::GetAtt": ["NodeGroup", "GroupId"]},
+        **layout.to_outputs(),
     }
+    # CloudFormation may skip an update that changes outputs alone.
+    parts["SweeperRole"]["Metadata"] = {"Layout": suffix(json.dumps(layout.to_outputs()))}
     for user in sorted(layout.users):
-        outputs[f"User{_suffix(user)}"] = json.dumps({"name": user, "ssh_from": layout.ssh_from.get(user)})
-        parts |= _instance_role(f"Node{_suffix(user)}", names.role("node", user), node_policy(names, user))
+        parts |= _instance_role(names, "node", user, node_policy(names, user))
         if user in layout.ssh_from:
             parts |= _head(names, layout, user)
             outputs[head_group_output(user)] = {"Fn::GetAtt": [head_group_output(user), "GroupId"]}
@@ -95,7 +76,9 @@ def _nodes(layout: Layout) -> dict[str, Any]:
 
 def _sweeper(names: Names) -> dict[str, Any]:
     return {
-        "SweeperRole": _role("lambda", sweeper_policy(names)),
+        "SweeperReport": _resource("SSM::Parameter", Name=REPORT_PARAMETER, Type="String", Value="{}"),
+        # The role goes first at a teardown, or a last run could write the report anew.
+        "SweeperRole": _role("lambda.amazonaws.com", sweeper_policy(names)) | {"DependsOn": "SweeperReport"},
         "SweeperLog": _resource("Logs::LogGroup", LogGroupName=f"/aws/lambda/{SWEEPER}", RetentionInDays=30),
         "Sweeper": _resource(
             "Lambda::Function",
@@ -127,10 +110,14 @@ def _sweeper(names: Names) -> dict[str, Any]:
 
 def _head(names: Names, layout: Layout, user: str) -> dict[str, Any]:
     """A pool's head launches annexes with its role, so that no keys have to be copied to it."""
-    policy = launcher_policy(names, user)
+    groups = [f"${{{group}.GroupId}}" for group in ("NodeGroup", head_group_output(user))]
+    policy = launcher_policy(names, user, layout, groups)
+    for statement in policy["Statement"]:
+        if isinstance(statement["Resource"], list):
+            statement["Resource"] = [{"Fn::Sub": arn} if "${" in arn else arn for arn in statement["Resource"]]
     policy["Statement"] += node_policy(names, user)["Statement"]
     nodes = {"SourceSecurityGroupId": {"Fn::GetAtt": ["NodeGroup", "GroupId"]}}
-    return _instance_role(f"Head{_suffix(user)}", names.role("head", user), policy) | {
+    return _instance_role(names, "head", user, policy) | {
         head_group_output(user): _resource(
             "EC2::SecurityGroup",
             GroupDescription="Head of an HTCondor pool: SSH, and annex nodes",
@@ -143,15 +130,16 @@ def _head(names: Names, layout: Layout, user: str) -> dict[str, Any]:
     }
 
 
-def _instance_role(key: str, name: str, policy: Policy) -> dict[str, Any]:
+def _instance_role(names: Names, kind: str, user: str, policy: Policy) -> dict[str, Any]:
+    key, name = f"{kind.title()}{suffix(user)}", names.role(kind, user)
     return {
-        f"{key}Role": _role("ec2", policy, RoleName=name),
+        f"{key}Role": _role(partitions.named(names.partition).ec2_principal, policy, RoleName=name),
         f"{key}Profile": _resource("IAM::InstanceProfile", InstanceProfileName=name, Roles=[{"Ref": f"{key}Role"}]),
     }
 
 
-def _role(service: str, policy: Policy, **properties: Any) -> dict[str, Any]:
-    trust = {"Effect": "Allow", "Principal": {"Service": f"{service}.amazonaws.com"}, "Action": "sts:AssumeRole"}
+def _role(principal: str, policy: Policy, **properties: Any) -> dict[str, Any]:
+    trust = {"Effect": "Allow", "Principal": {"Service": principal}, "Action": "sts:AssumeRole"}
     return _resource(
         "IAM::Role",
         AssumeRolePolicyDocument={"Version": "2012-10-17", "Statement": [trust]},
@@ -162,8 +150,3 @@ def _role(service: str, policy: Policy, **properties: Any) -> dict[str, Any]:
 
 def _resource(kind: str, **properties: Any) -> dict[str, Any]:
     return {"Type": f"AWS::{kind}", "Properties": properties}
-
-
-def _suffix(user: str) -> str:
-    """CloudFormation's own names take letters and digits only."""
-    return hashlib.sha256(user.encode()).hexdigest()[:10]

@@ -29,7 +29,7 @@ def create(options: Namespace) -> int:
         waiting = jobs.waiting(login(), request.name)
     except CondorError:  # This machine has no schedd.
         waiting = Counter()
-    for warning in fit.warnings(plan, waiting):
+    for warning in (*plan.warnings, *fit.warnings(plan, waiting)):
         warn(warning)
     if options.dry_run:
         return 0
@@ -113,11 +113,10 @@ def _describe(plan: creating.Plan, region: str) -> None:
         gpus = f", {kind.gpus} GPU(s)" if kind.gpus else ""
         size = f"{kind.cpus} CPUs, {kind.memory_mib / 1024:g} GiB{gpus}, {shape.disk_gib} GiB disk"
         say(f"  {kind.name}: {size}, {shape.image.id}, {dollars(shape.price)} an hour")
+        if kind.burstable:
+            say("    It is burstable, and runs in unlimited mode: that price includes the surcharge for full speed.")
     idle = "" if request.idle_s == NEVER else f", or after {format_duration(request.idle_s)} without a job"
     owners = ", ".join(request.owners) or "anyone"
     say(f"They run jobs of {owners}, and end after {format_duration(request.duration_s)}{idle}.")
-    if plan.highest_cost is None:
-        warn("the cost is unknown, because AWS's price list could not be read or has no such type")
-    else:
-        left_out = "data transfer, public addresses, image fees and tax"
-        say(f"This costs at most {dollars(plan.highest_cost)}, without {left_out}.")
+    if (most := plan.highest_cost_with_addresses) is not None:
+        say(f"This costs at most {dollars(most)}, without data transfer, image fees and tax.")

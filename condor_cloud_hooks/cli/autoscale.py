@@ -24,7 +24,6 @@ RETRY_S = 15
 def autoscale(options: Namespace) -> None:
     site = load_site()
     request = replace(machine_request(options, options.name), **launch_fields(options))
-    request = replace(request, types=request.types if options.instance_type else [])
     total_cpus = math.inf if options.total_cpus is None else options.total_cpus
     rules = Rules(limits(options), options.budget, total_cpus, options.burst_after, options.dry_run, options.resume)
     if options.once or options.dry_run:

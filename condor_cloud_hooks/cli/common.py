@@ -11,7 +11,7 @@ from typing import Any
 from .. import bundle, condor
 from ..annex import AnnexError, Knob
 from ..aws.account import Account
-from ..manage.create import DEFAULT_TYPE, Request
+from ..manage.create import Request
 from ..pool.site import Site, login
 
 MAX_TAGS = 30
@@ -32,7 +32,7 @@ def connect(options: Namespace, site: Site) -> Account:
 def machine_request(options: Namespace, name: str) -> Request:
     return Request(
         name,
-        types=list(dict.fromkeys(options.instance_type or [DEFAULT_TYPE])),
+        types=list(dict.fromkeys(options.instance_type or [])),
         image=options.image,
         key_name=options.key_name,
         disk_gib=options.disk,

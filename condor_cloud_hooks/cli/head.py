@@ -7,7 +7,7 @@ from ..annex import NEVER, AnnexError, format_duration
 from ..aws import instances
 from ..manage.head import LOGIN, Head
 from .common import confirm, connect, load_site, machine_request
-from .output import dollars, say
+from .output import dollars, say, warn
 
 
 def create(options: Namespace) -> None:
@@ -18,9 +18,10 @@ def create(options: Namespace) -> None:
         head.resume(existing, options.duration)
     else:
         plan = head.plan(replace(machine_request(options, head.name), duration_s=options.duration))
-        say(
-            f"Pool {head.name}: one {plan.shapes[0].type.name} at {dollars(plan.highest_hourly_cost)} an hour, {until}."
-        )
+        for warning in plan.warnings:
+            warn(warning)
+        hourly = plan.highest_hourly_cost and plan.highest_hourly_cost + plan.highest_hourly_address_cost
+        say(f"Pool {head.name}: one {plan.shapes[0].type.name} at up to {dollars(hourly)} an hour, {until}.")
         say("It is then stopped. Its disk keeps the queue, and is billed until `pool off --delete`.")
         confirm(options, "Start it?")
         head.launch(plan)

@@ -8,6 +8,8 @@ from .. import __version__
 from ..annex import ROLES
 from . import values
 
+_DEFAULT_TYPE = "m6i.large, or one like it that the account may launch in the region"
+
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
@@ -36,7 +38,7 @@ def _annex_commands(commands: Any) -> None:
     amount.add_argument(
         "--cpus", type=values.amount, metavar="N", help="CPUs to start, on as many instances as that takes"
     )
-    _launch_options(create, "m6i.large")
+    _launch_options(create, _DEFAULT_TYPE)
     create.add_argument("--dry-run", action="store_true", help="check and show the plan, and start nothing")
     _yes(create)
     create.add_argument("--wait", action="store_true", help="show the nodes joining, and why one does not")
@@ -152,11 +154,16 @@ def _account_commands(commands: Any) -> None:
     setup.add_argument("--vpc", help="default: the default VPC, or that of the subnets")
     setup.add_argument("--subnet", type=values.words, action="extend", default=[], help="default: one in each zone")
     setup.add_argument("--ssh-from", metavar="CIDR", help="let the user run `pool create`, with SSH from there")
+    images: dict[str, Any] = {"type": values.images, "action": "extend", "default": [], "metavar": "AMI"}
+    setup.add_argument("--image", help="a private image that launchers may boot; repeatable, and kept", **images)
+    setup.add_argument("--forget-image", help="one that they may no longer boot", **images)
     setup.add_argument("--print-policy", action="store_true", help="only print the IAM policy that the user needs")
 
     check = _command(commands, "check", "account:check", "check the account and the pool", aws=True)
     check.add_argument("--live", action="store_true", help="also run one job on one node, for about a cent")
-    _machine_options(check, "m6i.large")
+    check.add_argument("--count", type=values.amount, default=1, metavar="N", help="instances to find quota for (1)")
+    check.add_argument("--spot", action="store_true", help="check for spot instances")
+    _machine_options(check, _DEFAULT_TYPE)
 
     _yes(_command(commands, "teardown", "account:teardown", "delete what setup made in a region", aws=True))
 
@@ -168,7 +175,7 @@ def _pool_commands(commands: Any) -> None:
     create.add_argument(
         "--duration", type=values.duration, required=True, metavar="D", help="it stops after this, or never"
     )
-    _machine_options(create, "m6i.large")
+    _machine_options(create, _DEFAULT_TYPE)
     off = _command(actions, "off", "head:off", "stop a pool's instance, and keep its queue", aws=True, name=True)
     off.add_argument("--delete", action="store_true", help="terminate it, with its queue and files")
     for command in (create, off):

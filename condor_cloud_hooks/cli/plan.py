@@ -56,12 +56,16 @@ def plan(options: Namespace) -> None:
 
 
 def _live_offers(options: Namespace) -> tuple[list[Offer], float | None]:
-    from ..aws import catalog, market  # Late: a plan from files needs no AWS.
+    from ..aws import availability, catalog, market  # Late: a plan from files needs no AWS.
     from .common import connect, load_site
 
     account = connect(options, load_site(optional=True))
+    account_plan = availability.account_plan(account)
+    if account_plan.problem:
+        warn(account_plan.problem)
+    available = availability.Availability(account.region, availability.offerings(account), bool(account_plan.free))
     # A burstable type's CPUs are only part-time.
-    types = [kind for kind in catalog.instance_types(account) if not kind.burstable]
+    types = [kind for kind in available.launchable(catalog.instance_types(account), options.spot) if not kind.burstable]
     prices = market.Prices.load(account, types, options.spot)
     hourly = prices.spot if options.spot else prices.on_demand
     found = [
@@ -70,5 +74,5 @@ def _live_offers(options: Namespace) -> tuple[list[Offer], float | None]:
         if hourly.get(t.name)
     ]
     if not found:
-        raise AnnexError(f"AWS lists no prices for {account.region}: give them with --offers")
+        raise AnnexError(f"{prices.why_unknown(account.region)}; give the prices with --offers")
     return found, prices.disk_per_gib

@@ -63,6 +63,14 @@ def types(text: str) -> list[str]:
     ]
 
 
+def images(text: str) -> list[str]:
+    expected = "an image: write its id, such as ami-0123456789abcdef0, or the SSM parameter that holds it"
+    return [
+        _matching(r"ami-[0-9a-f]{8,17}|(resolve:ssm:)?/[\w./-]+", word, expected)[0]
+        for word in text.replace(",", " ").split() or [""]
+    ]
+
+
 def tag(text: str) -> tuple[str, str]:
     # The metadata service refuses to show other keys, and the launch then fails.
     expected = (

@@ -5,55 +5,55 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from textwrap import dedent
 
 from .. import condor
-from ..annex import AnnexError, Finding, Knob
-from ..aws import catalog, stack, storage
+from ..annex import AnnexError, Finding
+from ..aws import storage
 from ..aws.account import Account
 from ..aws.errors import AWS_ERRORS, explain
 from ..aws.permissions import user_prefix
-from ..pool import queue, tokens
-from ..pool.site import Site, resolve, split_address
-from . import arrival, create, lease
+from ..pool import tokens
+from ..pool.site import Site
+from . import arrival, create, lease, reach
+from .preflight import Preflight
+from .request import DEFAULT_MAX_DURATION_S
 
 LIVE_LEASE_S = 20 * 60
 LIVE_JOB_WAIT_S = 300
 
 
-def examine(account: Account, site: Site) -> Iterator[Finding]:
+def examine(account: Account, site: Site, checks: Preflight) -> Iterator[Finding]:
+    """One cause fails every step that needs it, and is reported for the first of them only."""
+    problems: set[str] = set()
+    for finding in _findings(account, site, checks):
+        if finding.problem not in problems:
+            yield finding
+        problems.update(filter(None, [finding.problem]))
+
+
+def firewall_rules(account: Account, site: Site, checks: Preflight) -> Iterator[str]:
+    for endpoint in (*reach.collectors(site), *reach.access_points()):
+        sources = ", ".join(reach.sources(account, checks.subnets.result(), endpoint))
+        yield f"TCP {endpoint.host} port {endpoint.port}: {endpoint.what}, from {sources}"
+
+
+def _findings(account: Account, site: Site, checks: Preflight) -> Iterator[Finding]:
+    steps = checks.steps()
     yield (credentials := _finding("AWS credentials", lambda: account.identity))
     if not credentials.problem:
-        yield (region := _finding(f"stack in {account.region}", lambda: stack.load(account, site.user)))
-        if not region.problem:
-            found = stack.load(account)
-            ec2, template = account.client("ec2"), found.outputs["LaunchTemplate"]
-            yield _finding("sweeper", lambda: _raise(stack.sweeper_problem(account)))
-            yield _finding("bucket", lambda: _try_bucket(account, found.bucket, site.user))
-            yield _finding("launch template", lambda: ec2.describe_launch_template_versions(LaunchTemplateId=template))
-            yield _finding("subnets", lambda: ec2.describe_subnets(SubnetIds=list(found.layout.subnets)))
-            yield _finding("default image", lambda: catalog.default_image(account, "x86_64"))
-    yield (collector := _finding("collector", lambda: endpoints(site)))
-    if not collector.problem:
-        yield _finding("token", lambda: tokens.issue(site, time.time() + create.DEFAULT_MAX_DURATION_S))
-        for what, host, _ in endpoints(site):
-            yield Finding(f"address of {what}", _address_problem(host))
-
-
-def endpoints(site: Site) -> list[tuple[str, str, int]]:
-    """Everything that nodes connect to: what it is, its host and its port."""
-    site.require_reachable_collector()
-    found = [("the collector", *split_address(collector)) for collector in site.collectors]
-    for ad in queue.schedds():
-        address = ad["MyAddress"]
-        # Two machines that both rely on CCB cannot reach each other.
-        found.append((f"the access point {ad['Name']}", *(("", 0) if "CCBID=" in address else split_address(address))))
-    return found
-
-
-def is_private(host: str) -> bool:
-    return any(address.is_private for address in resolve(host))
+        for subject, step in steps.items():
+            yield _finding(subject, step.result)
+        yield _finding("bucket", lambda: _try_bucket(account, checks.stack.result().bucket, site.user))
+    yield (collector := _finding("collector", lambda: (reach.collectors(site), reach.access_points())))
+    if collector.problem:
+        return
+    yield _finding("token", lambda: tokens.issue(site, time.time() + DEFAULT_MAX_DURATION_S))
+    if checks.subnets.exception() is None:
+        for endpoint in (*reach.collectors(site), *reach.access_points()):
+            yield _finding(f"address of {endpoint.what}", partial(_require_route, account, checks, endpoint))
 
 
 def run_one_job(account: Account, site: Site, request: create.Request, progress: Callable[[str], None]) -> Finding:
@@ -102,15 +102,8 @@ def _submit(name: str, folder: Path) -> tuple[Path, str]:
     ).partition(".")[0]
 
 
-def _address_problem(host: str) -> str:
-    if not host:
-        return "it is behind CCB, as nodes are, so they cannot reach it: give it an inbound port and unset CCB_ADDRESS"
-    addresses = resolve(host)
-    if not addresses or all(address.is_loopback for address in addresses):
-        return (
-            f"{host} is not an address that nodes can reach: set {Knob.COLLECTOR} or NETWORK_INTERFACE to one that is"
-        )
-    return ""
+def _require_route(account: Account, checks: Preflight, endpoint: reach.Endpoint) -> None:
+    reach.reaching(account, checks.subnets.result(), [endpoint]).require_any()
 
 
 def _try_bucket(account: Account, bucket: str, user: str) -> None:

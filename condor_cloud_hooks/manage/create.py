@@ -5,51 +5,24 @@ import math
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from .. import annex, bundle
 from ..annex import NEVER, AnnexError, Tag, format_duration, format_time
-from ..aws import catalog, fleet, own_wheel, stack, storage, user_data
+from ..aws import fleet, own_wheel, prices, stack, storage, user_data
 from ..aws.account import Account
 from ..aws.errors import AWS_ERRORS, explain_code
 from ..aws.fleet import Shape
 from ..aws.market import Market
+from ..aws.network import Subnet
 from ..pool import tokens
 from ..pool.site import Site, login
 from .ledger import Lease, Ledger
+from .preflight import Preflight
+from .request import Request as Request
 
-DEFAULT_TYPE = "m6i.large"
-DEFAULT_MAX_DURATION_S = 7 * 86400
 SHORTEST_LEASE_S = 10
 MAX_TYPES = 20
-
-
-@dataclass(frozen=True)
-class Request:
-    name: str
-    amount: int = 1
-    by_cpus: bool = False
-    duration_s: float = annex.DEFAULT_DURATION_S
-    max_duration_s: float | None = None
-    idle_s: float = annex.DEFAULT_IDLE_TIMEOUT_S
-    types: Sequence[str] = (DEFAULT_TYPE,)
-    spot: bool = False
-    image: str | None = None
-    # Empty for anyone.
-    owners: Sequence[str] = ()
-    config: Mapping[str, str] = field(default_factory=dict)
-    user_data: bytes | None = None
-    tags: Mapping[str, str] = field(default_factory=dict)
-    key_name: str | None = None
-    disk_gib: int | None = None
-
-    @property
-    def owner_tags(self) -> dict[str, str]:
-        return {Tag.OWNERS: ",".join(self.owners)} if self.owners else {}
-
-    @property
-    def limit_s(self) -> float:
-        return self.max_duration_s or max(DEFAULT_MAX_DURATION_S, self.duration_s)
 
 
 @dataclass(frozen=True)
@@ -59,6 +32,9 @@ class Plan:
     shapes: Sequence[Shape]
     build: user_data.Build
     user_data: bytes
+    subnets: Sequence[Subnet] = ()
+    # What does not stop the launch, but narrows it or could not be checked.
+    warnings: Sequence[str] = ()
 
     @property
     def highest_hourly_cost(self) -> float | None:
@@ -78,6 +54,18 @@ class Plan:
         hourly = self.highest_hourly_cost
         return hourly and hourly * (self.request.duration_s + annex.SWEEP_LAG_S) / 3600
 
+    @property
+    def highest_hourly_address_cost(self) -> float:
+        if not any(subnet.gives_public_address for subnet in self.subnets):
+            return 0
+        cpus_each = min(shape.type.cpus for shape in self.shapes) if self.request.by_cpus else 1
+        return math.ceil(self.request.amount / cpus_each) * prices.PUBLIC_ADDRESS_PER_HOUR
+
+    @property
+    def highest_cost_with_addresses(self) -> float | None:
+        billed_hours = (self.request.duration_s + annex.SWEEP_LAG_S) / 3600
+        return self.highest_cost and self.highest_cost + self.highest_hourly_address_cost * billed_hours
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -93,15 +81,20 @@ def plan(account: Account, site: Site, request: Request, market: Market | None =
     """Creates nothing."""
     _check(request)
     site.require_reachable_collector()
-    region = stack.load(account, site.user)
-    require_sweeper(account)
-    shapes = shapes_for(account, request, market)
+    checks = Preflight(account, site.user, request, site, market)
+    checks.require_all()
     token = tokens.issue(site, time.time() + request.limit_s)
     if token.personal and tuple(request.owners) not in ((login(),), (token.identity,)):
         raise AnnexError("the pool runs only your own jobs on your nodes: leave out --owner and --no-owner")
     pack_bundle(request.config, token)
-    build = own_build(account, region, site.user)
-    return Plan(request, region, shapes, build, user_data.for_node(build, request.user_data))
+    build = own_build(account, checks.stack.result(), site.user)
+    return plan_from(checks, request, build, user_data.for_node(build, request.user_data))
+
+
+def plan_from(checks: Preflight, request: Request, build: user_data.Build, boot_data: bytes) -> Plan:
+    shapes = checks.shapes.result()
+    request = replace(request, types=[shape.type.name for shape in shapes])
+    return Plan(request, checks.stack.result(), shapes, build, boot_data, checks.subnets.result(), checks.warnings)
 
 
 def launch(account: Account, site: Site, plan: Plan, ledger: Ledger | None = None) -> Outcome:
@@ -127,6 +120,7 @@ def launch(account: Account, site: Site, plan: Plan, ledger: Ledger | None = Non
     order = fleet.Order(
         launch_id,
         plan.shapes,
+        plan.subnets,
         request.amount,
         request.by_cpus,
         request.spot,
@@ -152,8 +146,7 @@ def launch(account: Account, site: Site, plan: Plan, ledger: Ledger | None = Non
     if not started.types:
         with contextlib.suppress(*AWS_ERRORS):
             storage.delete(account, bucket, [key])
-    sizes = {shape.type.name: shape.type.cpus if request.by_cpus else 1 for shape in plan.shapes}
-    amount = sum(sizes[name] for name in started.types.values())
+    amount = order.amount_of(started)
     return Outcome(started, lease_end, amount, why_not_more(started) if amount < request.amount else "")
 
 
@@ -165,18 +158,6 @@ def why_not_more(started: fleet.Started) -> str:
 def own_build(account: Account, region: stack.Stack, user: str) -> user_data.Build:
     wheel = own_wheel.build()
     return user_data.Build(account.region, region.bucket, storage.build_key(user, wheel), wheel)
-
-
-def shapes_for(account: Account, request: Request, market: Market | None = None) -> list[Shape]:
-    if request.key_name:
-        account.client("ec2").describe_key_pairs(KeyNames=[request.key_name])
-    market = market or Market.load(account, catalog.instance_types(account, request.types), request.image, request.spot)
-    return [market.shape(name, request.disk_gib) for name in request.types]
-
-
-def require_sweeper(account: Account) -> None:
-    if problem := stack.sweeper_problem(account):
-        raise AnnexError(f"nothing is launched without the sweeper, and {problem}")
 
 
 def pack_bundle(config: Mapping[str, str], token: tokens.Token) -> bytes:

@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass
 
 from ..annex import NEVER, AnnexError, Knob, Tag, format_time
-from ..aws import fleet, instances, stack, storage, user_data
+from ..aws import fleet, instances, storage, user_data
 from ..aws.account import Account
 from ..aws.instances import Instance
-from ..aws.template import head_group_output
 from . import create
+from .preflight import Preflight, head_settings
 
 # The login of Debian's images.
 LOGIN = "admin"
@@ -27,27 +27,30 @@ class Head:
         return next((instance for instance in found if instance.exists), None)
 
     def plan(self, request: create.Request) -> create.Plan:
-        region = stack.load(self.account, self.user)
-        if self.user not in region.layout.ssh_from:
-            raise AnnexError("nothing could reach the head: run `condor_cloud setup --ssh-from YOUR_ADDRESS` first")
+        checks = Preflight(self.account, self.user, request, site=None)
+        head_settings(checks.stack.result(), self.user)
         if not request.key_name:
             raise AnnexError("the head is reached by SSH: name an EC2 key pair with --key-name")
-        create.require_sweeper(self.account)
-        build = create.own_build(self.account, region, self.user)
-        shapes = create.shapes_for(self.account, request)
-        return create.Plan(request, region, shapes, build, user_data.for_head(build, self._config()))
+        checks.require_all()
+        build = create.own_build(self.account, checks.stack.result(), self.user)
+        return create.plan_from(checks, request, build, user_data.for_head(build, self._config()))
 
     def launch(self, plan: create.Plan) -> None:
         storage.put(self.account, plan.stack.bucket, plan.build.key, plan.build.content)
         tags: dict[str, str] = {"Name": f"pool-{self.name}", Tag.POOL_HEAD: self.name, Tag.POOL: self.name}
         tags |= {Tag.LAUNCHED_BY: self.user, Tag.LEASE_EXPIRES: _lease(plan.request.duration_s)}
-        settings = {
-            "InstanceInitiatedShutdownBehavior": "stop",
-            "SecurityGroupIds": [plan.stack.outputs[head_group_output(self.user)]],
-        }
-        role, key = plan.stack.names.role("head", self.user), plan.request.key_name
         order = fleet.Order(
-            secrets.token_hex(12), plan.shapes, 1, False, False, role, tags, plan.user_data, key, settings
+            launch_id=secrets.token_hex(12),
+            shapes=plan.shapes,
+            subnets=plan.subnets,
+            amount=1,
+            by_cpus=False,
+            spot=False,
+            role=plan.stack.names.role("head", self.user),
+            tags=tags,
+            user_data=plan.user_data,
+            key_name=plan.request.key_name,
+            settings=head_settings(plan.stack, self.user),
         )
         if not (started := fleet.launch(self.account, plan.stack, order)).types:
             raise AnnexError(create.why_not_more(started))

@@ -14,7 +14,7 @@ from ..aws.account import Account
 from ..aws.catalog import InstanceType
 from ..aws.instances import Instance
 from ..aws.market import Market
-from ..manage import create
+from ..manage import create, preflight
 from ..manage.create import Outcome, Request
 from ..manage.ledger import Ledger
 from ..manage.status import hourly_price
@@ -44,17 +44,20 @@ class Supply:
         self._account, self._site, self._request, self._ledger = account, site, request, ledger
         self.loaded_at = time.monotonic()
         self._all_types = {kind.name: kind for kind in catalog.instance_types(account)}
+        available = preflight.Preflight(account, site.user, request, site).availability(request.types)
         if request.types:
             types = catalog.instance_types(account, request.types)
         else:
-            types = usual_types(
-                self._all_types.values(), catalog.image(account, request.image).arch if request.image else None
-            )
-        self.market = Market.load(account, types, request.image, request.spot)
+            arch = catalog.image(account, request.image).arch if request.image else None
+            launchable = available.launchable(self._all_types.values(), request.spot)
+            # The free plan includes none of the usual families.
+            types = usual_types(launchable, arch) or [available.default_type(account, arch or "x86_64", request.spot)]
+        self.market = Market.load(account, types, request.image, request.spot, available)
         self.offers = [offer for name in self.market.types if (offer := self._offer(name))]
         if not self.offers:
             raise AnnexError(
-                "no instance type has a known price, and the autoscaler chooses by price: run `condor_cloud check`"
+                "no instance type has a known price, and the autoscaler chooses by price: "
+                + self.market.prices.why_unknown("any of them")
             )
         self.plan = create.plan(account, site, replace(request, types=[self.offers[0].type]), self.market)
         # A node's ad depends on these.
@@ -99,7 +102,7 @@ class Supply:
         return replace(self.plan, request=sized, shapes=[self.market.shape(name, disk_gib)])
 
     def buy(self, order: create.Plan) -> Outcome:
-        create.require_sweeper(self._account)
+        preflight.require_sweeper(self._account)
         outcome = create.launch(self._account, self._site, order, self._ledger)
         if outcome.shortfall:
             failed = order.shapes[0].type

@@ -9,14 +9,16 @@ import math
 import re
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from moto.ec2.models import ec2_backends
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from . import prices
-from .records import Record, Template, new_id, tag_list, tags_for
+from . import prices, rules, vpc
+from .account import Account, quota_code
+from .records import Image, Record, Template, new_id, tag_list, tags_for
 from .wire import ACCOUNT_ID, REGION, Refusal
 
 Request = dict[str, Any]
@@ -25,11 +27,13 @@ ZONES = [f"{REGION}{letter}" for letter in "abcdef"]
 
 
 class Ec2:
-    def __init__(self, power_on: Callable[[Record], None]) -> None:
+    def __init__(self, account: Account, power_on: Callable[[Record], None]) -> None:
+        self.account = account
         self.records: dict[str, Record] = {}
         self.templates: dict[str, Template] = {}
-        # The architecture of each image.
-        self.images: dict[str, str] = {}
+        self.images: dict[str, Image] = {}
+        # A new launch template is not found for this long.
+        self.template_lag_s = 0.0
         self.listing_lag_s = 1.0
         # GetConsoleOutput shows only text that is older than this.
         self.console_lag_s = 0.0
@@ -39,24 +43,39 @@ class Ec2:
         self.page_size = 1000
         # Instances left of a type; no entry means plenty.
         self.capacity: dict[str, int] = {}
-        self.cpu_quota = 10**6
+        # Types that no zone offers, although moto lists them.
+        self.withdrawn: set[str] = set()
+        # Each of the next fleets starts `fleet_errors_after` instances at most, and gives the next of these codes.
+        self.fleet_errors: list[str] = []
+        self.fleet_errors_after = 0
+        # Whether the call under way may use the region's default key for disks.
+        self.caller_may_use_disk_key = True
         self.protected: set[str] = set()
         self._power_on = power_on
-        self._replies: dict[tuple[str, str], tuple[Request, Reply]] = {}
+        self._replies: dict[str, tuple[Request, Reply]] = {}
+        self._connected = False
 
     @property
     def moto(self) -> Any:
         return ec2_backends[ACCOUNT_ID][REGION]
 
+    def connect_default_vpc(self) -> None:
+        """On first use: moto's EC2 takes a while to load, and many clouds never need it."""
+        if not self._connected:
+            vpc.connect_default_vpc(self.moto)
+            self._connected = True
+
     def call(self, action: str, request: Request) -> Reply:
+        if request.get("DryRun"):
+            raise Refusal("DryRunOperation", "Request would have succeeded, but DryRun flag is set.", 412)
         token = request.get("ClientToken", "")
-        if earlier := self._replies.get((action, token)):
+        if earlier := self._replies.get(token):
             if earlier[0] != request:
                 raise Refusal("IdempotentParameterMismatch")
             return earlier[1]
         reply: Reply = getattr(self, action)(request)
         if token:
-            self._replies[action, token] = request, reply
+            self._replies[token] = request, reply
         return reply
 
     def add(self, record: Record) -> Record:
@@ -79,18 +98,26 @@ class Ec2:
         for made_by_cloudformation in self.moto.launch_templates.values():
             if template_id in (made_by_cloudformation.id, made_by_cloudformation.name):
                 return Template([dict(made_by_cloudformation.latest_version().data)], {}, template_id)
-        raise Refusal("InvalidLaunchTemplateId.NotFound")
+        raise _no_template(template_id)
+
+    def visible_template(self, template_id: str) -> Template:
+        if template_id in self.templates and time.time() < self.templates[template_id].created_at + self.template_lag_s:
+            raise _no_template(template_id)
+        return self.template(template_id)
 
     def version(self, specification: dict[str, str]) -> dict[str, Any]:
-        return self.template(specification["LaunchTemplateId"]).versions[int(specification["Version"]) - 1]
+        return self.visible_template(specification["LaunchTemplateId"]).versions[int(specification["Version"]) - 1]
 
     def RunInstances(self, request: Request) -> Reply:
         self._check(request)
+        zone = self.moto.get_subnet(request["SubnetId"]).availability_zone if "SubnetId" in request else ZONES[0]
         made = [
-            Record(request["InstanceType"], ZONES[0], request, tags_for("instance", request))
+            Record(request["InstanceType"], zone, request, tags_for("instance", request))
             for _ in range(request["MaxCount"])
         ]
-        return {"Instances": [self.add(record).described() for record in made]}
+        if error := self._obstacle(made[0], self._cpus_in_use(), math.inf, len(made)):
+            raise error
+        return {"Instances": [self._start(record).described() for record in made]}
 
     def CreateFleet(self, request: Request) -> Reply:
         if request.get("Type") != "instant" or "ValidUntil" in request:
@@ -105,18 +132,22 @@ class Ec2:
         if len(request["LaunchTemplateConfigs"]) > 50 or len(pools) > 300:
             raise Refusal("InvalidFleetConfiguration", "too many launch template configurations or overrides")
         pools.sort(key=lambda pool: prices.on_demand(pool[1]["InstanceType"]) / pool[1].get("WeightedCapacity", 1))
-        used = sum(record.cpus for record in self.records.values() if record.state == "running")
-        groups, errors = [], []
+        used, groups, errors = self._cpus_in_use(), [], []
+        if self.fleet_errors:
+            code = self.fleet_errors.pop(0)
+            errors.append({"ErrorCode": code, "ErrorMessage": f"EC2's words about {code}."})
+            left = min(left, self.fleet_errors_after)
         for settings, override in pools:
             name, ids = override["InstanceType"], []
             zone = self.moto.get_subnet(override["SubnetId"]).availability_zone
             while left > 0:
                 record = Record(name, zone, settings, tags_for("instance", settings), spot)
-                if code := self._obstacle(record, used, float(override.get("MaxPrice", "inf"))):
-                    errors.append({"ErrorCode": code, "ErrorMessage": f"{name} in {zone}: {code}"})
+                if error := self._obstacle(record, used, float(override.get("MaxPrice", "inf"))):
+                    errors.append({"ErrorCode": error.code, "ErrorMessage": error.message})
                     break
-                ids.append(self.add(record).id)
-                left, used = left - override.get("WeightedCapacity", 1), used + record.cpus
+                ids.append(self._start(record).id)
+                left -= override.get("WeightedCapacity", 1)
+                used[quota_code(name, spot)] += record.cpus
                 if name in self.capacity:
                     self.capacity[name] -= 1
             groups += [{"InstanceType": name, "InstanceIds": ids}] * bool(ids)
@@ -170,13 +201,15 @@ class Ec2:
 
     def CreateLaunchTemplate(self, request: Request) -> Reply:
         self._check(request["LaunchTemplateData"])
+        rules.check_template_data(request["LaunchTemplateData"])
         template = Template([request["LaunchTemplateData"]], tags_for("launch-template", request))
         self.templates[template.id] = template
         return {"LaunchTemplate": {"LaunchTemplateId": template.id}}
 
     def CreateLaunchTemplateVersion(self, request: Request) -> Reply:
         self._check(request["LaunchTemplateData"])
-        (versions := self.template(request["LaunchTemplateId"]).versions).append(request["LaunchTemplateData"])
+        rules.check_template_data(request["LaunchTemplateData"])
+        (versions := self.visible_template(request["LaunchTemplateId"]).versions).append(request["LaunchTemplateData"])
         return {"LaunchTemplateVersion": {"VersionNumber": len(versions)}}
 
     def DescribeLaunchTemplateVersions(self, request: Request) -> Reply:
@@ -199,11 +232,20 @@ class Ec2:
         (image_id,) = request["ImageIds"]
         if image_id not in self.images:
             raise Refusal("InvalidAMIID.NotFound", f"The image id '[{image_id}]' does not exist")
-        disk = {
-            "RootDeviceName": "/dev/xvda",
-            "BlockDeviceMappings": [{"DeviceName": "/dev/xvda", "Ebs": {"VolumeSize": 8}}],
-        }
-        return {"Images": [{"ImageId": image_id, "State": "available", "Architecture": self.images[image_id], **disk}]}
+        return {"Images": [self.images[image_id].described()]}
+
+    def DescribeInstanceTypeOfferings(self, request: Request) -> Reply:
+        filters = {each["Name"]: each["Values"] for each in request.get("Filters", ())}
+        if request.get("LocationType") != "availability-zone" or filters.keys() - {"instance-type"}:
+            raise Refusal("InvalidParameterValue", "only offerings by zone and type are simulated")
+        wanted = set(filters.get("instance-type", INSTANCE_TYPES)) - self.withdrawn
+        found = sorted(offering for offering in rules.offerings() if offering[0] in wanted)
+        start = int(request.get("NextToken", 0))
+        page = [{"InstanceType": name, "Location": zone} for name, zone in found[start : start + 1000]]
+        return {"InstanceTypeOfferings": page, "NextToken": str(start + 1000) if start + 1000 < len(found) else None}
+
+    def GetEbsDefaultKmsKeyId(self, request: Request) -> Reply:
+        return {"KmsKeyId": self.account.disk_key}
 
     def DescribeSpotPriceHistory(self, request: Request) -> Reply:
         return {
@@ -230,17 +272,40 @@ class Ec2:
             lost = record.tags.keys() if self.lost_tags is None else self.lost_tags
             record.tags = {key: value for key, value in record.tags.items() if key not in lost}
 
-    def _obstacle(self, record: Record, cpus_in_use: int, max_price: float) -> str:
-        if (
-            self.images.get(record.settings["ImageId"])
-            not in record.hardware["ProcessorInfo"]["SupportedArchitectures"]
-        ):
-            return "InvalidParameterValue"
+    def _start(self, record: Record) -> Record:
+        if self.caller_may_use_disk_key and self.account.disk_key_enabled:
+            return self.add(record)
+        record.state, record.ended_at = "terminated", time.time()
+        record.end_code = "Client.InvalidKMSKey.InvalidState"
+        record.end_message = "The KMS key provided is in an incorrect state"
+        self.records[record.id] = record
+        return record
+
+    def _cpus_in_use(self) -> Counter[str]:
+        """By the code of their quota."""
+        used: Counter[str] = Counter()
+        for record in list(self.records.values()):
+            used[quota_code(record.type, record.spot)] += record.cpus if record.state == "running" else 0
+        return used
+
+    def _obstacle(self, record: Record, used: Counter[str], max_price: float, count: int = 1) -> Refusal | None:
+        image, where = self.images.get(record.settings["ImageId"]), f"{record.type} in {record.zone}"
+        code = quota_code(record.type, record.spot)
+        if not image or image.arch not in record.hardware["ProcessorInfo"]["SupportedArchitectures"]:
+            return Refusal("InvalidParameterValue", f"The image's architecture does not match {record.type}.")
+        if self.account.plan == "FREE" and not record.hardware["FreeTierEligible"]:
+            return Refusal("InvalidParameterCombination", "The specified instance type is not eligible for Free Tier.")
+        if (record.type, record.zone) not in rules.offerings() or record.type in self.withdrawn:
+            return Refusal("Unsupported", f"Your requested instance type is not supported: {where}.")
         if record.spot and prices.spot(record.type, record.zone) > max_price:
-            return "SpotMaxPriceTooLow"
-        if cpus_in_use + record.cpus > self.cpu_quota:
-            return "VcpuLimitExceeded"
-        return "InsufficientInstanceCapacity" if self.capacity.get(record.type, 1) <= 0 else ""
+            return Refusal("SpotMaxPriceTooLow", f"Your Spot request price is too low for {where}.")
+        if used[code] + record.cpus * count > self.account.quota(code):
+            if record.spot:
+                return Refusal("MaxSpotInstanceCountExceeded", "Max spot instance count exceeded")
+            return Refusal("VcpuLimitExceeded", f"That is over your current vCPU limit of {self.account.quota(code)}.")
+        if self.capacity.get(record.type, 1) <= 0:
+            return Refusal("InsufficientInstanceCapacity", f"There is not sufficient capacity of {where}.")
+        return None
 
     def _named(self, ids: list[str]) -> list[Record]:
         if len(ids) > 1000:
@@ -258,3 +323,7 @@ class Ec2:
         in_metadata = settings.get("MetadataOptions", {}).get("InstanceMetadataTags") == "enabled"
         if in_metadata and not all(re.fullmatch(r"[\w+=.,:@-]+", key) for key in tags):
             raise Refusal("InvalidParameterValue", "a tag key cannot be shown in the instance metadata")
+
+
+def _no_template(template_id: str) -> Refusal:
+    return Refusal("InvalidLaunchTemplateId.NotFound", f"The launch template {template_id} does not exist.")

@@ -1,5 +1,6 @@
 """The API's one endpoint: it records each call, injects faults, checks IAM, and hands the call on."""
 
+import fnmatch
 import io
 import json
 import logging
@@ -18,12 +19,17 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from . import iam, prices, wire
+from . import iam, prices, rules, stacks, wire
+from .account import CUSTOMER_KEY, Account
 from .ec2 import Ec2
+from .functions import Function
 from .records import Record
 from .wire import ACCOUNT_ID, REGION, Refusal
 
 ROLE_KEY_PREFIX = "ROLE."
+# Calls with this session token are not recorded, and meet no injected fault.
+UNSEEN = "unseen"
+_ADMINISTRATOR = {"Statement": [{"Action": "*", "Resource": "*"}]}
 
 
 @dataclass
@@ -38,7 +44,8 @@ class Call:
 
 class Aws:
     def __init__(self, address: str, power_on: Callable[[Record], None]) -> None:
-        self.ec2 = Ec2(power_on)
+        self.account = Account()
+        self.ec2 = Ec2(self.account, power_on)
         self.calls: list[Call] = []
         # Each may raise a Refusal: before the call has any effect, or after it had, as when a reply is lost.
         self.before_call: Callable[[Call], object] = lambda call: None
@@ -49,6 +56,8 @@ class Aws:
         self.unpriced: set[str] = set()
         self.group_capacity: dict[str, int] = {}
         self.lock = threading.RLock()
+        # Held during each scheduled run, so that an older run never reports after a newer one.
+        self.running_functions = threading.Lock()
         moto_api_backend.reset()
         self._moto = DomainDispatcherApplication(create_backend_app)
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
@@ -78,14 +87,19 @@ class Aws:
         status: int = 500,
         times: int = 10**9,
         after: bool = False,
+        message: str = "",
     ) -> None:
         left = iter(range(times))
 
         def hook(call: Call) -> None:
             if wanted(call) and next(left, None) is not None:
-                raise Refusal(code, status=status)
+                raise Refusal(code, message, status)
 
         setattr(self, "after_call" if after else "before_call", hook)
+
+    def attach_policy(self, key: str, policy: dict[str, Any], kind: str = "managed") -> None:
+        rules.check_policy(policy, kind)
+        self.policies[key] = policy
 
     def close(self) -> None:
         self._server.shutdown()
@@ -98,12 +112,20 @@ class Aws:
         action = request.headers.get("X-Amz-Target", "").rpartition(".")[2] or request.values.get(
             "Action", request.method
         )
-        self.calls.append(call := Call(request.remote_addr or "", service, action, key))
+        dry_run = service == "ec2" and request.values.get("DryRun") == "true"
+        call = Call(request.remote_addr or "", service, f"DryRun{action}" if dry_run else action, key)
+        seen = request.headers.get("X-Amz-Security-Token") != UNSEEN
         try:
-            self.before_call(call)
-            with self.lock:
-                response = self._answer(call, request)
-            self.after_call(call)
+            if seen:
+                self.calls.append(call)
+                self.before_call(call)
+            if service == "lambda" and request.path.endswith("/invocations"):
+                response = self._invoke(call, request)
+            else:
+                with self.lock:
+                    response = self._answer(call, request)
+            if seen:
+                self.after_call(call)
         except Refusal as refusal:
             response = _error(request, service, refusal)
         call.took_s = time.time() - call.at
@@ -111,37 +133,78 @@ class Aws:
 
     def _answer(self, call: Call, request: Request) -> Response:
         if call.service == "ec2":
-            parsed = wire.parse(call.action, request.values)
-            self._authorize(call, iam.ec2_needs(self.ec2, call.action, parsed))
-            if hasattr(self.ec2, call.action):
-                return Response(wire.render(call.action, self.ec2.call(call.action, parsed)))
-        else:
-            self._authorize(call, iam.other_needs(call.service, call.action, request))
+            return self._answer_ec2(call, request)
+        self._authorize(call, iam.other_needs(call.service, call.action, request))
+        if call.service in ("freetier", "servicequotas", "kms"):
+            return Response(json.dumps(getattr(self.account, call.action)(request.get_json(force=True))))
+        if call.action in ("CreateStack", "UpdateStack"):
+            stacks.check_template(request.values)
+            response = self._ask_moto(request)
+            if response.status_code == 200:
+                stacks.apply_role_policies(request.values["StackName"])
+            return response
         if call.service == "pricing":
             return Response(json.dumps(prices.get_products(request.get_json(force=True), self.unpriced)))
-        if call.action == "GetParameter":
-            if (name := request.get_json(force=True)["Name"]) not in self.parameters:
-                raise Refusal("ParameterNotFound")
+        if call.action == "GetParameter" and (name := request.get_json(force=True)["Name"]) in self.parameters:
             return Response(json.dumps({"Parameter": {"Value": self.parameters[name]}}))
         if call.action == "TerminateInstanceInAutoScalingGroup":
             record = self.ec2.records[request.values["InstanceId"]]
             lower = request.values["ShouldDecrementDesiredCapacity"] == "true"
             self.group_capacity[record.tags["aws:autoscaling:groupName"]] -= lower
             return Response(f"<Response><{call.action}Result/></Response>")
+        return self._ask_moto(request)
+
+    def _answer_ec2(self, call: Call, request: Request) -> Response:
+        action = request.values["Action"]
+        parsed = wire.parse(action, request.values)
+        self.ec2.connect_default_vpc()
+        rules.check_request(action, parsed)
+        self._authorize(call, iam.ec2_needs(self.ec2, action, parsed))
+        if not hasattr(self.ec2, action):
+            return self._ask_moto(request)
+        uses_customer_key = self.account.disk_key == CUSTOMER_KEY
+        self.ec2.caller_may_use_disk_key = not (
+            uses_customer_key and self._denial(call, iam.disk_key_needs(CUSTOMER_KEY))
+        )
+        return Response(wire.render(action, self.ec2.call(action, parsed)))
+
+    def _invoke(self, call: Call, request: Request) -> Response:
+        with self.lock:  # Not for the run itself, which calls the API.
+            self._authorize(call, iam.other_needs(call.service, call.action, request))
+            function = Function.find(request.path.split("/")[-2])
+        if self.account.lambda_throttled:
+            raise Refusal("TooManyRequestsException", "Rate Exceeded.", 429)
+        run = function.run(self.environment(ROLE_KEY_PREFIX + function.role))
+        if not run.returncode:
+            return Response("null")
+        failure = json.dumps({"errorMessage": run.stderr.splitlines()[-1]})
+        return Response(failure, headers={"X-Amz-Function-Error": "Unhandled"})
+
+    def _ask_moto(self, request: Request) -> Response:
         return Response.from_app(self._moto, request.environ | {"wsgi.input": io.BytesIO(request.get_data())}, True)
 
     def _authorize(self, call: Call, needs: Iterable[iam.Need]) -> None:
+        if message := self._denial(call, needs):
+            raise Refusal("UnauthorizedOperation" if call.service == "ec2" else "AccessDenied", message, 403)
+
+    def _denial(self, call: Call, needs: Iterable[iam.Need]) -> str:
+        """IAM's words for the first need that is not met."""
         if call.key.startswith(ROLE_KEY_PREFIX):
             role = iam_backends[ACCOUNT_ID]["global"].get_role(call.key.removeprefix(ROLE_KEY_PREFIX))
             policies = [json.loads(text) if isinstance(text, str) else text for text in role.policies.values()]
         elif call.key in self.policies:
             policies = [self.policies[call.key]]
+        elif self.account.denied_by_organization:
+            policies = [_ADMINISTRATOR]
         else:
-            return
+            return ""
         for need in needs:
+            refused = f"User: {call.key} is not authorized to perform: {need[0]} on resource: {need[1]}"
+            if any(fnmatch.fnmatchcase(need[0], denied) for denied in self.account.denied_by_organization):
+                return f"{refused} with an explicit deny in a service control policy"
             if not any(iam.allows(policy, need) for policy in policies):
-                code = "UnauthorizedOperation" if call.service == "ec2" else "AccessDenied"
-                raise Refusal(code, f"not authorized to perform {need[0]} on {need[1]}", 403)
+                return f"{refused} because no identity-based policy allows the {need[0]} action"
+        return ""
 
 
 def _error(request: Request, service: str, refusal: Refusal) -> Response:

@@ -7,6 +7,7 @@ from typing import Any
 
 from werkzeug.wrappers import Request
 
+from . import rules
 from .ec2 import Ec2
 from .records import tags_for
 from .wire import ACCOUNT_ID, REGION
@@ -16,7 +17,8 @@ Need = tuple[str, str, dict[str, Any]]
 
 
 def allows(policy: dict[str, Any], need: Need) -> bool:
-    action, resource, context = need
+    action, resource, offered = need
+    context = {key: value for key, value in offered.items() if rules.is_set(key, action, resource)}
     return any(
         _like(action, statement["Action"])
         and _like(resource, statement["Resource"])
@@ -30,14 +32,12 @@ def allows(policy: dict[str, Any], need: Need) -> bool:
 
 
 def ec2_needs(ec2: Ec2, action: str, request: dict[str, Any]) -> Iterator[Need]:
-    if action.startswith("Describe"):
+    if action.startswith("Describe") or action in ("GetEbsDefaultKmsKeyId", "GetManagedPrefixListEntries"):
         yield f"ec2:{action}", "*", {}
     elif action == "CreateFleet":
-        yield "ec2:CreateFleet", _arn("ec2", "fleet/*"), {}
-        for config in request["LaunchTemplateConfigs"]:
-            yield from _launch_needs(ec2.version(config["LaunchTemplateSpecification"]))
+        yield from _fleet_needs(ec2, request)
     elif action == "RunInstances":
-        yield from _launch_needs(request)
+        yield from _launch_needs(ec2, request)
     elif action == "CreateLaunchTemplate":
         yield from _creation_needs(action, "launch-template", request)
     elif "LaunchTemplateId" in request:
@@ -70,23 +70,64 @@ def other_needs(service: str, action: str, request: Request) -> Iterator[Need]:
             yield "s3:ListBucket" if action == "GET" else "s3:*", arn, {"s3:prefix": request.args.get("prefix", "")}
     elif service == "lambda":
         function, _, rest = request.path.partition("/functions/")[2].partition("/")
-        known = (action, rest) == ("GET", "configuration")
-        yield "lambda:GetFunctionConfiguration" if known else "lambda:*", _arn(service, f"function:{function}"), {}
+        known = {("GET", "configuration"): "GetFunctionConfiguration", ("POST", "invocations"): "InvokeFunction"}
+        yield f"lambda:{known.get((action, rest), '*')}", _arn(service, f"function:{function}"), {}
     elif service != "sts":
+        name = str(body.get("Name"))
         resources = {
             "cloudformation": _arn(service, f"stack/{request.values.get('StackName')}/id"),
             "events": _arn(service, f"rule/{body.get('Name') or body.get('Rule')}"),
-            "ssm": f"arn:aws:ssm:{REGION}::parameter{body.get('Name')}",
+            "ssm": f"arn:aws:ssm:{REGION}:{'' if name.startswith('/aws/') else ACCOUNT_ID}:parameter{name}",
+            "kms": str(body.get("KeyId")),
         }
         yield f"{service}:{action}", resources.get(service, "*"), {}
 
 
-def _launch_needs(settings: dict[str, Any]) -> Iterator[Need]:
+def disk_key_needs(key: str) -> Iterator[Need]:
+    """What EC2 asks of KMS in the launcher's name, after it has accepted the launch."""
+    for action in ("GenerateDataKeyWithoutPlaintext", "CreateGrant", "ReEncryptTo"):
+        yield f"kms:{action}", key, {"kms:ViaService": f"ec2.{REGION}.amazonaws.com"}
+
+
+def _fleet_needs(ec2: Ec2, request: dict[str, Any]) -> Iterator[Need]:
+    """A fleet is checked on the resources that CreateFleet takes, and then starts its instances with RunInstances."""
+    yield "ec2:CreateFleet", _arn("ec2", "fleet/*"), {}
+    needs = [
+        need
+        for config in request["LaunchTemplateConfigs"]
+        for override in config["Overrides"]
+        for need in _launch_needs(ec2, ec2.version(config["LaunchTemplateSpecification"]) | override)
+    ]
+    for action, resource, context in needs:
+        if action == "ec2:RunInstances" and rules.condition_keys("ec2:CreateFleet", resource) is not None:
+            yield "ec2:CreateFleet", resource, context
+    yield from needs
+
+
+def _launch_needs(ec2: Ec2, settings: dict[str, Any]) -> Iterator[Need]:
     for kind in ("instance", "volume"):
         yield from _creation_needs("RunInstances", kind, settings)
-    for kind in ("subnet", "security-group", "network-interface", "launch-template", "key-pair"):
+    for kind in ("launch-template", "key-pair"):
         yield "ec2:RunInstances", _arn("ec2", f"{kind}/*"), {}
-    yield "ec2:RunInstances", f"arn:aws:ec2:{REGION}::image/{settings['ImageId']}", {}
+    # What is not named comes from the default VPC.
+    for interface in settings.get("NetworkInterfaces") or [{"Groups": settings.get("SecurityGroupIds")}]:
+        existing = interface.get("NetworkInterfaceId", "*")
+        yield "ec2:RunInstances", _arn("ec2", f"network-interface/{existing}"), {"ec2:NetworkInterfaceID": existing}
+        if existing == "*":
+            subnet = interface.get("SubnetId") or settings.get("SubnetId", "subnet-default")
+            yield "ec2:RunInstances", _arn("ec2", f"subnet/{subnet}"), {}
+            for group in interface.get("Groups") or ["sg-default"]:
+                yield "ec2:RunInstances", _arn("ec2", f"security-group/{group}"), {}
+    snapshots = [disk.get("Ebs", {}).get("SnapshotId") for disk in settings.get("BlockDeviceMappings", ())]
+    if image := ec2.images.get(settings.get("ImageId", "")):
+        context = {"ec2:Owner": image.owner, "ec2:Public": image.public}
+        yield "ec2:RunInstances", f"arn:aws:ec2:{REGION}::image/{image.id}", context
+        # AWS does not say whether it checks an image's own snapshots, so a policy has to work if it does.
+        snapshots.append(image.snapshot)
+    owners = {each.snapshot: each.owner for each in ec2.images.values()}
+    for snapshot in filter(None, snapshots):
+        context = {"ec2:Owner": owners.get(snapshot, ACCOUNT_ID)}
+        yield "ec2:RunInstances", f"arn:aws:ec2:{REGION}::snapshot/{snapshot}", context
     if role := settings.get("IamInstanceProfile", {}).get("Name"):
         yield "iam:PassRole", f"arn:aws:iam::{ACCOUNT_ID}:role/{role}", {"iam:PassedToService": "ec2.amazonaws.com"}
 
@@ -99,20 +140,20 @@ def _creation_needs(action: str, kind: str, settings: dict[str, Any]) -> Iterato
 
 
 def _holds(operator: str, value: Any, wanted: Any) -> bool:
-    wanted = [wanted] if isinstance(wanted, str) else wanted
+    wanted = rules.as_list(wanted)
     checks = {
         "Null": lambda: wanted == [str(value is None).lower()],
         "StringEquals": lambda: value in wanted,
         "StringLike": lambda: value is not None and _like(value, wanted),
+        "StringNotLike": lambda: value is None or not _like(value, wanted),
+        "Bool": lambda: wanted == [str(value).lower()],
         "ForAllValues:StringEquals": lambda: set(value or ()) <= set(wanted),
     }
     return bool(checks[operator]())  # type: ignore[no-untyped-call]
 
 
 def _like(value: str, patterns: str | list[str]) -> bool:
-    return any(
-        fnmatch.fnmatchcase(value, pattern) for pattern in ([patterns] if isinstance(patterns, str) else patterns)
-    )
+    return any(fnmatch.fnmatchcase(value, pattern) for pattern in rules.as_list(patterns))
 
 
 def _keys(kind: str, tags: dict[str, str]) -> dict[str, Any]:

@@ -26,6 +26,27 @@ def tag_list(tags: dict[str, str]) -> list[dict[str, str]]:
 
 
 @dataclass
+class Image:
+    arch: str
+    # An account's id, or "amazon" for AWS and its verified providers.
+    owner: str = "amazon"
+    public: bool = True
+    id: str = field(default_factory=lambda: new_id("ami"))
+    snapshot: str = field(default_factory=lambda: new_id("snap"))
+
+    def described(self) -> dict[str, Any]:
+        disk = {"DeviceName": "/dev/xvda", "Ebs": {"VolumeSize": 8, "SnapshotId": self.snapshot}}
+        return {
+            "ImageId": self.id,
+            "State": "available",
+            "Architecture": self.arch,
+            "Public": self.public,
+            "RootDeviceName": "/dev/xvda",
+            "BlockDeviceMappings": [disk],
+        }
+
+
+@dataclass
 class Template:
     versions: list[dict[str, Any]]
     tags: dict[str, str]
@@ -46,6 +67,7 @@ class Record:
     launched_at: float = field(default_factory=time.time)
     ended_at: float | None = None
     end_code: str = ""
+    end_message: str = ""
     address: str = "192.0.2.1"
     # The machine, where the image is one that boots.
     host: Any = None
@@ -98,7 +120,9 @@ class Record:
             "InstanceType": self.type,
             "State": {"Code": 16, "Name": self.state},
             "StateTransitionReason": f"User initiated{stamp}" if self.end_code else "",
-            "StateReason": {"Code": self.end_code, "Message": self.end_code} if self.end_code else None,
+            "StateReason": {"Code": self.end_code, "Message": f"{self.end_code}: {self.end_message}"}
+            if self.end_code
+            else None,
             "ClientToken": self.settings.get("ClientToken", ""),
             "LaunchTime": when,
             "UsageOperationUpdateTime": when,

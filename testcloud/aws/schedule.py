@@ -1,40 +1,28 @@
-"""Runs the stack's Lambda function, from the code and with the role that the stack gave it, on its rule's timer."""
+"""Runs the stack's Lambda function on its rule's timer."""
 
-import json
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
 
-from moto.awslambda.models import lambda_backends
-from moto.cloudformation.models import cloudformation_backends
 from moto.events.models import events_backends
 
-from .front import ROLE_KEY_PREFIX, Aws
+from .front import ROLE_KEY_PREFIX, UNSEEN, Aws
+from .functions import Function
 from .wire import ACCOUNT_ID, REGION
 
 PERIOD_S = 60
 
 
-def run_functions(aws: Aws) -> list[subprocess.CompletedProcess[str]]:
-    return [
-        subprocess.run([sys.executable, "-I", "-"], input=script, env=env, capture_output=True, text=True)
-        for script, env in _scheduled(aws)
-    ]
-
-
-def _scheduled(aws: Aws) -> list[tuple[str, dict[str, str]]]:
-    """Each scheduled function's script and environment. Read behind the API, where no injected fault reaches."""
-    found = []
+def run_functions(aws: Aws, unseen: bool = False) -> list[subprocess.CompletedProcess[str]]:
+    """With `unseen`, their calls are not recorded, and meet no injected fault."""
     with aws.lock:  # A stack is never seen half made.
         rules = events_backends[ACCOUNT_ID][REGION].event_buses["default"].rules.values()
-        for arn in [target["Arn"] for rule in rules if rule.state == "ENABLED" for target in rule.targets]:
-            function = lambda_backends[ACCOUNT_ID][REGION].get_function(arn)
-            template = json.loads(cloudformation_backends[ACCOUNT_ID][REGION].get_stack("condor-cloud").template)
-            code = template["Resources"]["Sweeper"]["Properties"]["Code"]["ZipFile"]
-            env = aws.environment(ROLE_KEY_PREFIX + function.role.rpartition("/")[2]) | function.environment_vars
-            found.append((f"{code}\n{function.handler.removeprefix('index.')}({{}}, None)\n", env))
-    return found
+        due = [Function.find(target["Arn"]) for rule in rules if rule.state == "ENABLED" for target in rule.targets]
+    token = {"AWS_SESSION_TOKEN": UNSEEN} if unseen else {}
+    with aws.running_functions:
+        if aws.account.lambda_throttled:
+            return []
+        return [function.run(aws.environment(ROLE_KEY_PREFIX + function.role) | token) for function in due]
 
 
 def start(aws: Aws) -> Callable[[], None]:
@@ -43,7 +31,8 @@ def start(aws: Aws) -> Callable[[], None]:
 
     def tick() -> None:
         while not stopped.wait(PERIOD_S):
-            run_functions(aws)
+            # The timer fires during any test, and must not use up that test's faults or add to its calls.
+            run_functions(aws, unseen=True)
 
     def stop() -> None:
         stopped.set()

@@ -18,7 +18,7 @@ class Refusal(Exception):
 
 
 @functools.cache
-def _operation(action: str) -> Any:
+def operation(action: str) -> Any:
     return _model().operation_model(action)
 
 
@@ -32,11 +32,11 @@ def parse(action: str, form: Mapping[str, str]) -> dict[str, Any]:
     for key, value in form.items():
         *path, leaf = key.split(".")
         functools.reduce(lambda node, step: node.setdefault(step, {}), path, tree)[leaf] = value
-    return dict(_parse(_operation(action).input_shape, tree))
+    return dict(_parse(operation(action).input_shape, tree))
 
 
 def render(action: str, reply: Mapping[str, Any]) -> str:
-    shape = _operation(action).output_shape
+    shape = operation(action).output_shape
     return f"<{action}Response>{_render(shape, reply) if shape else ''}</{action}Response>"
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from testcloud.aws import schedule
 from testcloud.aws.records import Record
+from tests.pool.networks import connect
 
 
 def template_of(cloud):
@@ -36,6 +37,9 @@ def test_launches_go_to_the_chosen_subnets(cloud):
     vpc = ec2.create_vpc(CidrBlock="192.0.2.0/24")["Vpc"]["VpcId"]
     assert "has no subnet" in cloud.cli(f"setup --vpc {vpc}").stderr
     subnet = ec2.create_subnet(VpcId=vpc, CidrBlock="192.0.2.0/25", AvailabilityZone="us-east-1d")["Subnet"]["SubnetId"]
+    connect(
+        ec2, subnet, "0.0.0.0/0", TransitGatewayId=ec2.create_transit_gateway()["TransitGateway"]["TransitGatewayId"]
+    )
     assert vpc in cloud.run_cli(f"setup --subnet {subnet}")
     cloud.run_cli(f"create a --count 1 --image {cloud.register_image(None)} --yes")
     assert [record.zone for record in cloud.aws.ec2.records.values()] == ["us-east-1d"]
@@ -74,3 +78,52 @@ def test_schedule_outlives_a_denial_of_every_call(cloud):
     cloud.aws.fail(lambda call: True, "AccessDenied", 403)
     (run,) = schedule.run_functions(cloud.aws)
     assert "AccessDenied" in run.stderr
+
+
+def test_setup_says_why_the_sweeper_fails(cloud):
+    cloud.aws.account.denied_by_organization = ["ssm:PutParameter"]
+    said = cloud.cli("setup").stderr
+    assert ("the sweeper failed" in said, "service control policy" in said) == (True, True), said
+    assert "the sweeper has never run" in cloud.cli("create a --count 1 --yes").stderr
+
+
+def test_stack_of_release_0_1_0_opens_whole_and_is_upgraded_by_setup(cloud, pool):
+    subnet = cloud.aws.client("ec2").describe_subnets()["Subnets"][0]
+    old = Path(__file__).with_name("stack-0.1.0.json").read_text()
+    old = old.replace("THE_VPC", subnet["VpcId"]).replace("THE_SUBNET", subnet["SubnetId"])
+    cloud.aws.client("cloudformation").create_stack(StackName="condor-cloud", TemplateBody=old)
+    cloud.aws.ec2.listing_lag_s = 0
+    tags = {"htcondor:AnnexName": "a", "htcondor:Pool": pool.head.address, "htcondor:LaunchedBy": "root"}
+    running = cloud.aws.ec2.add(Record("m5.large", "us-east-1a", {"ImageId": "ami-0"}, tags))
+    for command in ("status", "extend a --duration 1h", "off a --now"):
+        cloud.run_cli(command)
+    assert running.state == "terminated"
+    for command in ("create a --count 1 --yes", "setup --print-policy"):
+        assert "is from an older release" in cloud.cli(command).stderr
+
+    image = cloud.register_image(None, private=True)
+    assert "with 1 subnet(s), for alice, root" in cloud.run_cli(f"setup --image {image}")
+    assert "203.0.113.7/32" in json.dumps(template_of(cloud))
+    head_role = cloud.aws.client("iam").get_role_policy(
+        RoleName="annex-head-us-east-1-alice", PolicyName="condor-cloud"
+    )
+    assert subnet["SubnetId"] in json.dumps(head_role["PolicyDocument"])
+    cloud.set_up_account()
+    cloud.run_cli(f"create a --count 1 --image {image} --yes")
+
+
+def test_stack_holds_90_users_with_heads_and_refuses_more_than_fit(cloud):
+    def users(count):
+        return " ".join(f"--user user{number}" for number in range(count))
+
+    assert "user89" in cloud.run_cli(f"setup --ssh-from 203.0.113.7 {users(90)}")
+    before = template_of(cloud)
+    assert "no room for more users" in cloud.cli(f"setup {users(200)}").stderr
+    assert template_of(cloud) == before
+    cloud.run_cli("teardown --yes")
+
+
+def test_credentials_of_aws_login_can_be_read(pool):
+    pool.head.write("/root/.aws/config", "[default]\nlogin_session = arn:aws:iam::123456789012:user/root\n")
+    said = pool.head.attempt("AWS_EC2_METADATA_DISABLED=true condor_cloud status --region us-east-1").stderr
+    assert ("aws login" in said, "Missing Dependency" in said) == (True, False), said

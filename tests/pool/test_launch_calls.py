@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from condor_cloud_hooks.annex import format_time, parse_time
-from testcloud.aws import schedule
+from testcloud.aws import prices, schedule
 from testcloud.aws.records import Record, Template
 from testcloud.cloud import Cloud
 from testcloud.waiting import wait_for
@@ -30,7 +30,8 @@ def shared():
 def site(shared):
     aws, ec2 = shared.aws, shared.aws.ec2
     ec2.records.clear()
-    ec2.capacity, ec2.cpu_quota, ec2.page_size, ec2.listing_lag_s, ec2.protected = {}, 10**6, 1000, 0, set()
+    ec2.capacity, ec2.page_size, ec2.listing_lag_s, ec2.protected = {}, 1000, 0, set()
+    ec2.template_lag_s, ec2.fleet_errors, ec2.fleet_errors_after = 0, [], 0
     aws.before_call = aws.after_call = lambda call: None
     aws.calls.clear()
 
@@ -72,7 +73,7 @@ def test_plan_names_the_cost_and_the_misfits_and_waits_for_a_yes(site):
         pool.submit("true", ANNEX, line)
     done = site.cli("create a --count 10 --duration 56m --dry-run")
     pool.head.run("condor_rm alice", "alice")
-    assert "at most $0.993, without data transfer" in done.stdout
+    assert "at most $1.04, without data transfer" in done.stdout
     assert [word in done.stderr for word in ("need more CPUs", "MaxRuntime", "Arch aarch64")] == [True] * 3
     assert done.stderr.count("Warning") == 3
     assert "never see a changed tag" in site.cli("create a --count 1 --instance-type m4.large --dry-run").stderr
@@ -137,8 +138,7 @@ def test_partial_launch_says_how_many_and_why(site):
         True,
         True,
     )
-    site.ec2.capacity, site.ec2.cpu_quota = {}, 6
-    assert "only 0 of 1 instances started, because your EC2 quota" in site.cli("create a --count 1 --yes").stderr
+    assert "There is not sufficient capacity of" in done.stderr
 
 
 def test_full_launch_with_errors_succeeds(site):
@@ -151,6 +151,52 @@ def test_retried_launch_starts_nothing_twice(site, after):
     site.aws.fail(lambda call: call.action == "CreateFleet", "RequestLimitExceeded", 503, times=2, after=after)
     assert site.cli("create a --count 3 --yes").returncode == 0
     assert (len(site.ec2.records), [call.action for call in site.aws.calls].count("CreateFleet")) == (3, 3)
+
+
+def test_launch_waits_until_its_template_is_visible(site):
+    site.ec2.template_lag_s = 2
+    for types in ("m6i.large", "m6i.large,m5.large"):
+        assert site.cli(f"create a --count 1 --instance-type {types} --yes").returncode == 0
+    assert (len(site.ec2.records), site.ec2.templates) == (2, {})
+
+
+@pytest.mark.parametrize("code", ["RequestLimitExceeded", "InternalError", "InvalidLaunchTemplateId.NotFound"])
+def test_passing_error_in_a_fleets_reply_is_followed_by_a_call_for_the_rest(site, code):
+    site.ec2.fleet_errors, site.ec2.fleet_errors_after = [code] * 2, 1
+    assert site.cli("create a --count 5 --yes").returncode == 0
+    assert len(site.ec2.records) == 5
+
+
+def test_instances_of_a_first_call_are_reported_when_the_second_fails(site):
+    site.ec2.fleet_errors, site.ec2.fleet_errors_after = ["RequestLimitExceeded"], 1
+    site.aws.fail(lambda call: call.action == "CreateFleet" and site.ec2.records, "Blocked", 400, message="Ask us.")
+    done = site.cli("create a --count 2 --yes")
+    assert ("Started 1 m6i.large" in done.stdout, "only 1 of 2" in done.stderr, "Ask us." in done.stderr) == (True,) * 3
+
+
+@pytest.mark.parametrize(
+    ("code", "mend"),
+    [("PendingVerification", "still verifying"), ("VcpuLimitExceeded", "your EC2 quota"), ("Novel", "AWS refused")],
+)
+def test_lasting_error_in_a_fleets_reply_is_not_taken_for_a_lack_of_capacity(site, code, mend):
+    site.ec2.fleet_errors = [code]
+    said = site.cli("create a --count 1 --yes").stderr
+    assert (mend in said, f"EC2's words about {code}." in said, "capacity" in said) == (True, True, False), said
+    assert site.ec2.records == {}
+
+
+def test_burstable_type_runs_at_full_speed_and_the_cost_includes_that(site):
+    output = site.cli("create a --count 1 --instance-type t3.large --yes").stdout
+    (record,) = site.ec2.records.values()
+    assert (record.settings["CreditSpecification"], "unlimited mode" in output) == ({"CpuCredits": "unlimited"}, True)
+    hourly = prices.on_demand("t3.large") + 30 * 0.08 / 720 + 2 * 0.05
+    assert float(record.tags["htcondor:HourlyPrice"]) == pytest.approx(hourly, abs=1e-6)
+
+
+def test_price_lists_refusal_reaches_the_user(site):
+    site.aws.fail(lambda call: call.service == "pricing", "AccessDeniedException", 403, message="No prices for you.")
+    for command in ("create a --count 1 --dry-run", "check", "plan", "autoscale a --dry-run"):
+        assert "No prices for you." in site.cli(command).stderr, command
 
 
 @pytest.mark.parametrize("action", ["PUT", "CreateLaunchTemplate", "CreateFleet", "DeleteLaunchTemplate"])
