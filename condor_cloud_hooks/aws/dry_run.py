@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 from ..annex import AnnexError
 from . import fleet
 from .account import Account
-from .errors import DENIED, code_of, is_denial, quote
+from .errors import code_of, is_denial, quote
 from .stack import Stack
 
 
@@ -35,7 +35,7 @@ def require_rights(account: Account, stack: Stack, order: fleet.Order) -> None:
         _ask(ec2.create_fleet, **fleet.request(order, order.amount, stack.outputs["LaunchTemplate"], None))
     except ClientError as error:
         # The stack's template stands in for the launch's own. It has no image and no tags, which EC2 may object to.
-        if DENIED.fullmatch(code_of(error)) and "ec2:RunInstances" not in str(error):
+        if "perform: ec2:CreateFleet" in str(error) and "::image/" not in str(error):
             raise
 
 

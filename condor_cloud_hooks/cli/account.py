@@ -43,12 +43,14 @@ def check(options: Namespace) -> int:
     site = load_site()
     account = connect(options, site)
     request = replace(machine_request(options, "check"), spot=options.spot)
-    checks = Preflight(account, site.user, replace(request, amount=options.count), site)
-    failed = report(checking.examine(account, site, checks))
-    for warning in (*checks.warnings, *filter(None, [checks.account_plan.result().problem])):
+    with Preflight(account, site.user, replace(request, amount=options.count), site) as checks:
+        failed = report(checking.examine(account, site, checks))
+    for warning in checks.warnings:
         warn(warning)
     if failed:
         return failed
+    if unknown_plan := checks.account_plan.result().problem:
+        warn(unknown_plan)
     say(f"\nA launch would use {', '.join(shape.type.name for shape in checks.shapes.result())}.")
     for quota in checks.quotas.result():
         say(f"The quota {quota}.")

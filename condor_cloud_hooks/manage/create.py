@@ -81,8 +81,8 @@ def plan(account: Account, site: Site, request: Request, market: Market | None =
     """Creates nothing."""
     _check(request)
     site.require_reachable_collector()
-    checks = Preflight(account, site.user, request, site, market)
-    checks.require_all()
+    with Preflight(account, site.user, request, site, market) as checks:
+        checks.require_all()
     token = tokens.issue(site, time.time() + request.limit_s)
     if token.personal and tuple(request.owners) not in ((login(),), (token.identity,)):
         raise AnnexError("the pool runs only your own jobs on your nodes: leave out --owner and --no-owner")

@@ -27,11 +27,11 @@ class Head:
         return next((instance for instance in found if instance.exists), None)
 
     def plan(self, request: create.Request) -> create.Plan:
-        checks = Preflight(self.account, self.user, request, site=None)
-        head_settings(checks.stack.result(), self.user)
-        if not request.key_name:
-            raise AnnexError("the head is reached by SSH: name an EC2 key pair with --key-name")
-        checks.require_all()
+        with Preflight(self.account, self.user, request, site=None) as checks:
+            head_settings(checks.stack.result(), self.user)
+            if not request.key_name:
+                raise AnnexError("the head is reached by SSH: name an EC2 key pair with --key-name")
+            checks.require_all()
         build = create.own_build(self.account, checks.stack.result(), self.user)
         return create.plan_from(checks, request, build, user_data.for_head(build, self._config()))
 

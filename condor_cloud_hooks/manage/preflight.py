@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import cached_property
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from ..annex import AnnexError, Tag
 from ..aws import availability, catalog, disk_key, dry_run, fleet, instances, network, quotas, stack, sweeper_health
@@ -24,10 +24,11 @@ from . import reach
 from .request import Request
 
 _T = TypeVar("_T")
+_SETTLE_S = 5
 
 
 class Preflight:
-    """Each question is a future that starts when it is first named, and fails with the error of any that it needs."""
+    """Each question is a future, answered in a thread of its own. It fails with the error of any that it needs."""
 
     def __init__(
         self, account: Account, user: str, request: Request, site: Site | None, market: Market | None = None
@@ -35,21 +36,30 @@ class Preflight:
         """Without `site` the launch is of a pool's head, which joins no pool. An autoscaler brings its `market`."""
         self._account, self._user, self._request, self._site, self._market = account, user, request, site, market
         self.warnings: list[str] = []
-        self.stack = _start(lambda: stack.load_current(account, user))
-        self.account_plan = _start(lambda: availability.account_plan(account))
-        self._open_subnets = _start(self._find_routes_out)
-        self.subnets = _start(self._find_routes_to_the_pool)
+        self._started: list[Future[Any]] = []
+        self.stack = self._start(lambda: stack.load_current(account, user))
+        self.account_plan = self._start(lambda: availability.account_plan(account))
+        self._open_subnets = self._start(self._find_routes_out)
+        self.subnets = self._start(self._find_routes_to_the_pool)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        """Calls still under way get a moment to end: Python's exit can crash a thread that is inside a C library."""
+        if failure is not KeyboardInterrupt:
+            wait(self._started, _SETTLE_S)
 
     def steps(self) -> dict[str, Future[Any]]:
         """Start them all. They are by subject, each after those that it needs."""
         steps: dict[str, Future[Any]] = {
             f"stack in {self._account.region}": self.stack,
-            "sweeper": _start(self._check_sweeper),
+            "sweeper": self._start(self._check_sweeper),
             "route out": self._open_subnets,
             "route to the pool": self.subnets,
             "instance type and image": self.shapes,
-            "disk encryption": _start(lambda: disk_key.require_usable(self._account)),
-            "right to launch": _start(self._check_rights),
+            "disk encryption": self._start(lambda: disk_key.require_usable(self._account)),
+            "right to launch": self._start(self._check_rights),
         }
         # An autoscaler at its quota still has running nodes to look after.
         return steps if self._market else steps | {"quota": self.quotas}
@@ -60,12 +70,12 @@ class Preflight:
 
     @cached_property
     def shapes(self) -> Future[list[Shape]]:
-        return _start(self._find_shapes)
+        return self._start(self._find_shapes)
 
     @cached_property
     def quotas(self) -> Future[list[Quota]]:
         shapes = self.shapes
-        return _start(lambda: self._check_quotas(shapes))
+        return self._start(lambda: self._check_quotas(shapes))
 
     def availability(self, names: Sequence[str] = ()) -> Availability:
         """Of the types named, or of all, in the subnets that a launch would use."""
@@ -75,6 +85,20 @@ class Preflight:
             free_plan = self.stack.result().layout.free_plan
         zones = {subnet.zone for subnet in self.subnets.result()}
         return Availability(self._account.region, offered, free_plan).within(zones)
+
+    def _start(self, work: Callable[[], _T]) -> Future[_T]:
+        """Unlike an executor's, this thread does not hold a command up after its first failure, or after Ctrl-C."""
+        future: Future[_T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+
+        self._started.append(future)
+        threading.Thread(target=run, daemon=True).start()
+        return future
 
     def _check_sweeper(self) -> None:
         self.stack.result()
@@ -172,17 +196,3 @@ def head_settings(region: Stack, user: str) -> Mapping[str, Any]:
 def require_sweeper(account: Account) -> None:
     if problem := sweeper_health.problem(account):
         raise AnnexError(f"nothing is launched without the sweeper, and {problem}")
-
-
-def _start(work: Callable[[], _T]) -> Future[_T]:
-    """Unlike an executor's, this thread does not keep a command from exiting at its first failure, or at Ctrl-C."""
-    future: Future[_T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

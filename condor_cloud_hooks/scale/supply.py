@@ -44,7 +44,8 @@ class Supply:
         self._account, self._site, self._request, self._ledger = account, site, request, ledger
         self.loaded_at = time.monotonic()
         self._all_types = {kind.name: kind for kind in catalog.instance_types(account)}
-        available = preflight.Preflight(account, site.user, request, site).availability(request.types)
+        with preflight.Preflight(account, site.user, request, site) as checks:
+            available = checks.availability(request.types)
         if request.types:
             types = catalog.instance_types(account, request.types)
         else:

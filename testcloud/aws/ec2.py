@@ -1,7 +1,7 @@
 """EC2's instances, fleets, templates and images. Each method named like an API action is that action.
 
 Unlike moto it honours client tokens, fills fleets in part, lags and pages its listings, applies a template's
-settings, enforces size limits, and refuses a whole batch for one bad id.
+settings, enforces size limits, plans, quotas and offerings, and refuses a whole batch for one bad id.
 """
 
 import base64
@@ -200,15 +200,15 @@ class Ec2:
         return {"Output": base64.b64encode(text.encode()[-65536:]).decode()}
 
     def CreateLaunchTemplate(self, request: Request) -> Reply:
-        self._check(request["LaunchTemplateData"])
         rules.check_template_data(request["LaunchTemplateData"])
+        self._check(request["LaunchTemplateData"])
         template = Template([request["LaunchTemplateData"]], tags_for("launch-template", request))
         self.templates[template.id] = template
         return {"LaunchTemplate": {"LaunchTemplateId": template.id}}
 
     def CreateLaunchTemplateVersion(self, request: Request) -> Reply:
-        self._check(request["LaunchTemplateData"])
         rules.check_template_data(request["LaunchTemplateData"])
+        self._check(request["LaunchTemplateData"])
         (versions := self.visible_template(request["LaunchTemplateId"]).versions).append(request["LaunchTemplateData"])
         return {"LaunchTemplateVersion": {"VersionNumber": len(versions)}}
 

@@ -98,7 +98,7 @@ def test_new_template_is_not_visible_at_once(aws, fleet):
     ("data", "message"),
     [
         ({"InstanceInitiatedShutdownBehavior": "halt"}, "InstanceInitiatedShutdownBehavior is invalid"),
-        ({"KeyName": "k", "ImageId": "debian"}, "is not a"),
+        ({"TagSpecifications": [{"ResourceType": "instance", "Tags": [{"Value": "v"}]}]}, "required property"),
     ],
     ids=["botocore", "cfn-lint"],
 )
