@@ -6,6 +6,8 @@ from typing import Any
 
 import boto3
 
+from condor_cloud_hooks.checkpoints.ticket import SOCKET_NAME
+
 from .cloud import Cloud
 from .host import Host
 from .pool import USERS
@@ -70,3 +72,4 @@ class S3Server:
             access_point.run(f"condor_cloud checkpoints grant {user} --key-file /root/key")
         in_force = "condor_config_val -schedd CHECKPOINT_DESTINATION_MAPFILE | grep -q cloud-annex"
         wait_for("the schedd's reconfig", lambda: access_point.attempt(in_force).returncode == 0)
+        wait_for("the signer", lambda: SOCKET_NAME in access_point.run("cat /proc/net/unix"))

@@ -1,9 +1,10 @@
-"""Each user's own key on the access point. The shadow signs URLs with it, as that user; it never reaches a node."""
+"""Each user's own key on the access point. The signer signs URLs with it, as that user; it never reaches a node."""
 
 import configparser
 import json
 import os
 import pwd
+from collections.abc import Mapping
 from pathlib import Path
 
 from botocore.exceptions import ClientError
@@ -14,11 +15,11 @@ from ..aws import permissions
 from ..aws.account import Account
 from ..aws.errors import code_of
 from ..bundle import decode
+from . import paths, ticket
 from .store import DEFAULT_REGION, Key, Place, Store
 
-FOLDER = Path("/etc/condor/cloud-annex-keys")
-_USER_MAP = FOLDER / "users.map"
-_CLEANUP_MAP = FOLDER / "cleanup.map"
+_USER_MAP = paths.KEYS / "users.map"
+_CLEANUP_MAP = paths.KEYS / "cleanup.map"
 _PLUGIN = "/usr/local/libexec/condor-cloud/clean-checkpoints"
 
 
@@ -39,13 +40,13 @@ def granted() -> dict[str, str]:
 def load(user: str) -> Key:
     if user not in granted():
         raise AnnexError(f"{user} has no key for the store: as root, run `condor_cloud checkpoints grant {user}`")
-    key_id, secret = ((FOLDER / user / name).read_text().strip() for name in ("id", "secret"))
+    key_id, secret = ((paths.KEYS / user / name).read_text().strip() for name in ("id", "secret"))
     return Key(key_id, secret, granted()[user])
 
 
 def require_grantable(user: str) -> None:
     if os.geteuid():
-        raise AnnexError("a key is installed for its user alone, which needs root: run this with sudo -E")
+        raise AnnexError("a key is installed for its user alone, which needs root: run this with sudo")
     try:
         pwd.getpwnam(user)
     except KeyError:
@@ -107,16 +108,25 @@ def from_iam(account: Account, place: Place, user: str) -> Key:
 
 
 def install(user: str, key: Key, config: dict[str, str]) -> None:
-    """Running schedds are told, so that the user's next job goes to the store."""
+    """Put the key in place. HTCondor is told, so that the signer runs and the user's next job goes to the store."""
     os.umask(0o022)
-    (FOLDER / user).mkdir(parents=True, exist_ok=True)
+    (paths.KEYS / user).mkdir(parents=True, exist_ok=True)
     for name, text in (("id", key.id), ("secret", key.secret)):
-        atomic.write(FOLDER / user / name, f"{text}\n", 0o400, pwd.getpwnam(user).pw_uid)
-    if not _CLEANUP_MAP.exists():  # Until now the knob names the site's own file, which has to keep working.
-        own = Path(config.get("CHECKPOINT_DESTINATION_MAPFILE", ""))
-        atomic.write(_CLEANUP_MAP, f"@include {own}\n" * own.is_file() + f"* s3:// {_PLUGIN}\n")
-        atomic.write(FOLDER / "cleanup.conf", f"CHECKPOINT_DESTINATION_MAPFILE = {_CLEANUP_MAP}\n")
+        atomic.write(paths.KEYS / user / name, f"{text}\n", 0o400, pwd.getpwnam(user).pw_uid)
+    register_cleanup(config)
     atomic.write(
         _USER_MAP, "".join(f"* {name} {region}\n" for name, region in (granted() | {user: key.region}).items())
     )
-    condor.run("condor_reconfig", "-schedd")
+    condor.run("condor_reconfig")
+
+
+def register_cleanup(config: Mapping[str, str]) -> None:
+    """Name the clean-up plug-in for the store's URLs, as the queue and as a shadow spell them."""
+    if _CLEANUP_MAP.exists():
+        lines = _CLEANUP_MAP.read_text().splitlines()
+    else:  # Until now the knob names the site's own file, which has to keep working.
+        own = Path(config.get("CHECKPOINT_DESTINATION_MAPFILE", ""))
+        lines = [f"@include {own}"] if own.is_file() else []
+    lines += [f"* {scheme}:// {_PLUGIN}" for scheme in ("s3", ticket.SCHEME)]
+    atomic.write(_CLEANUP_MAP, "".join(f"{line}\n" for line in dict.fromkeys(lines)))
+    atomic.write(paths.KEYS / "cleanup.conf", f"CHECKPOINT_DESTINATION_MAPFILE = {_CLEANUP_MAP}\n")

@@ -1,5 +1,6 @@
 """A place in an S3 server, named as HTCondor names it, and opened with one user's key."""
 
+import functools
 import os
 import re
 import ssl
@@ -14,6 +15,8 @@ from botocore.config import Config
 from ..annex import AnnexError, BadValue
 
 DEFAULT_REGION = "us-east-1"
+SIGNED_URL_S = 3600
+_DELETIONS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,14 @@ class Place:
         return replace(self, prefix=f"{self.prefix}/{name}".strip("/"))
 
 
+@functools.cache
+def _session() -> Any:
+    return botocore.session.Session()
+
+
 class Store:
     def __init__(self, place: Place, key: Key) -> None:
-        self._s3 = botocore.session.Session().create_client(
+        self._s3 = _session().create_client(
             "s3",
             place.region or key.region,
             endpoint_url=f"https://{place.server}" if place.server else None,
@@ -62,8 +70,22 @@ class Store:
             verify=os.environ.get("AWS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile,
             aws_access_key_id=key.id,
             aws_secret_access_key=key.secret,
-            config=Config(connect_timeout=5, read_timeout=15, retries={"mode": "standard"}),
+            config=Config(
+                connect_timeout=5,
+                read_timeout=15,
+                retries={"mode": "standard"},
+                max_pool_connections=_DELETIONS_AT_ONCE,
+                # botocore's own defaults would sign URLs in a retired way, and for AWS's global endpoint.
+                signature_version="s3v4",
+                s3={"addressing_style": "path" if place.server else "virtual"},
+            ),
         )
+
+    def signed_url(self, method: str, place: Place, name: str) -> str:
+        """A URL with which anyone can GET, or PUT, this one object for an hour."""
+        operation = {"GET": "get_object", "PUT": "put_object"}[method]
+        parameters = {"Bucket": place.bucket, "Key": f"{place.prefix}/{name}"}
+        return str(self._s3.generate_presigned_url(operation, parameters, SIGNED_URL_S))
 
     def objects(self, place: Place) -> Iterator[dict[str, Any]]:
         if not place.prefix:
@@ -73,7 +95,7 @@ class Store:
 
     def empty(self, place: Place) -> None:
         """One by one: some servers refuse a batch to a key that is limited to a prefix."""
-        with ThreadPoolExecutor(8) as threads:
+        with ThreadPoolExecutor(_DELETIONS_AT_ONCE) as threads:
             keys = [item["Key"] for item in self.objects(place)]
             list(threads.map(lambda key: self._s3.delete_object(Bucket=place.bucket, Key=key), keys))
 

@@ -5,7 +5,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from ..checkpoints import inventory, keys, mending
+from ..checkpoints import holds, inventory, keys, signer
 from ..pool.site import login
 from .common import connect, load_site
 from .output import say, table
@@ -27,7 +27,7 @@ def show(options: Namespace) -> None:
     say(table(("JOB", "OWNER", "CHECKPOINTS", "SIZE", "STATE"), rows) if rows else "No checkpoint is stored.")
     if not options.prune and any(each.state == "orphan" for each in stored):
         say("An orphan's job has left the queue: add --prune to delete its files.")
-    for job, cause in mending.upload_failures(user, Path(config["SHADOW_LOG"])).items():
+    for job, cause in holds.upload_failures(user, Path(config["SHADOW_LOG"])).items():
         say(f"Job {job} is held, as its last upload failed: {cause}")
 
 
@@ -39,9 +39,10 @@ def grant(options: Namespace) -> None:
         key = keys.from_file(options.key_file, place, user, options.region)
     else:
         key = keys.from_iam(connect(options, site), place, user)
+    signer.make_certificate()
     keys.install(user, key, site.config)
-    if site.config.get("CLOUD_ANNEX_SIGNS", "").lower() != "true":
-        say("The key is in place, but jobs keep spooling: HTCondor 25.10 and later cannot sign uploads.")
+    if "CLOUD_ANNEX_STORE_OBSTACLE" in site.config:
+        say(f"The key is in place, but jobs keep spooling: {site.config['CLOUD_ANNEX_STORE_OBSTACLE']}")
         return
     own = place.below(user)
     say(f"Annex jobs that {user} submits from now on keep their checkpoints under {own.bucket}/{own.prefix}/.")
@@ -49,5 +50,5 @@ def grant(options: Namespace) -> None:
 
 def rollback(options: Namespace) -> None:
     cluster, process = options.job
-    number = mending.roll_back(cluster, process, Path(load_site().config["SPOOL"]))
+    number = holds.roll_back(cluster, process, load_site().config)
     say("The job is released, and " + ("starts afresh." if number is None else f"resumes from checkpoint {number}."))

@@ -1,14 +1,15 @@
 """Jobs that the store has held: why, and going back from a damaged checkpoint."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from .. import condor
 from ..annex import AnnexError
 from ..pool.queue import HELD
+from . import manifest, paths
 
 _FAILED_TO_CHECKPOINT = 36
-_SPOOL_FOLDERS = 10_000
 
 
 def upload_failures(user: str | None, shadow_log: Path) -> dict[str, str]:
@@ -21,14 +22,12 @@ def upload_failures(user: str | None, shadow_log: Path) -> dict[str, str]:
     return {job: causes.get(job, f"{shadow_log} no longer says why") for job in jobs}
 
 
-def roll_back(cluster: int, process: int, spool: Path) -> int | None:
+def roll_back(cluster: int, process: int, config: Mapping[str, str]) -> int | None:
     """Forget a held job's newest checkpoint, and release it. Gives the number of the one that it will resume from."""
     job = f"{cluster}.{process}"
     if condor.run("condor_q", job, "-af", "JobStatus").strip() != str(HELD):
         raise AnnexError(f"this access point has no held job {job}: check the id, or run `condor_hold {job}` first")
-    folder = spool / str(cluster % _SPOOL_FOLDERS) / str(process % _SPOOL_FOLDERS)
-    found = folder.glob(f"cluster{cluster}.proc{process}.subproc0/_condor_checkpoint_MANIFEST.*")
-    manifests = {int(manifest.suffix[1:]): manifest for manifest in found}
+    manifests = manifest.find(paths.job_spool(config, cluster, process))
     if not manifests:
         raise AnnexError(f"job {job} has no checkpoint in the store, or is not yours: see `condor_cloud checkpoints`")
     manifests.pop(max(manifests)).unlink()
