@@ -5,6 +5,7 @@ import shutil
 from typing import Any
 
 import boto3
+from botocore.exceptions import ClientError
 
 from condor_cloud_hooks.checkpoints.ticket import SOCKET_NAME
 
@@ -44,6 +45,23 @@ class S3Server:
         host.boot()
         wait_for("the store", lambda: host.attempt(f"curl -sk https://127.0.0.1:{PORT}").returncode == 0)
         self.client().create_bucket(Bucket=BUCKET)
+
+    def replace_key(self, user: str, name: str) -> None:
+        """Revoke the user's key, and give the user the key NAME with the secret NAME-secret."""
+        settings = json.loads(self.host.path("/srv/s3.json").read_text())
+        (identity,) = (identity for identity in settings["identities"] if identity["name"] == user)
+        identity["credentials"] = [{"accessKey": name, "secretKey": f"{name}-secret"}]
+        self.host.write("/srv/s3.json", json.dumps(settings))
+        self.host.run("systemctl kill --signal=HUP store")
+
+        def is_revoked() -> bool:
+            try:
+                self.client(user).list_objects_v2(Bucket=BUCKET, Prefix=f"{PREFIX}/{user}/")
+            except ClientError:
+                return True
+            return False
+
+        wait_for("the old key to be refused", is_revoked)
 
     def client(self, name: str = "admin") -> Any:
         keys = {"aws_access_key_id": name, "aws_secret_access_key": f"{name}-secret"}

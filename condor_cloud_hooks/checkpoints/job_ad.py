@@ -7,10 +7,11 @@ import classad2
 
 class JobAd:
     def __init__(self, text: bytes) -> None:
-        # Latin-1 carries any byte through the library.
         self._ad = classad2.ClassAd()
-        if text.strip():
-            self._ad = classad2.parseOne(text.decode("latin-1"), classad2.ParserType.Old)
+        # Line by line, because the library drops the whole ad for one line that it cannot read.
+        for line in filter(bytes.strip, text.split(b"\n")):
+            # Latin-1 carries any byte through the library.
+            self._ad.update(classad2.parseOne(line.decode("latin-1") + "\n", classad2.ParserType.Old))
 
     def string(self, name: str) -> str | None:
         value = self._value(name)

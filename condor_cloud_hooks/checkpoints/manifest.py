@@ -11,6 +11,7 @@ PREFIX = "_condor_checkpoint_MANIFEST."
 _PART = ".cloud-annex.tar."
 # Such an entry stands for no object. It tells the access point of a file at the top of the archive.
 _HOLDS = ".cloud-annex.holds."
+_NO_SUM = "0" * 64
 
 
 class Entry(NamedTuple):
@@ -19,8 +20,14 @@ class Entry(NamedTuple):
 
 
 def find(folder: Path) -> "dict[int, Path]":
-    """The manifests in a folder, by checkpoint number."""
-    return {int(file.suffix[1:]): file for file in folder.glob(f"{PREFIX}*") if file.suffix[1:].isdigit()}
+    """The valid manifests in a folder, by checkpoint number. The shadow resumes from the newest."""
+    files = [file for file in folder.glob(f"{PREFIX}*") if file.suffix[1:].isdigit()]
+    return {int(file.suffix[1:]): file for file in files if _is_valid(file)}
+
+
+def _is_valid(file: Path) -> bool:
+    *entries, last = file.read_bytes().splitlines(keepends=True) or [b""]
+    return last.startswith(hashlib.sha256(b"".join(entries)).hexdigest().encode())
 
 
 def read(file: Path) -> "list[Entry]":
@@ -32,9 +39,14 @@ def read(file: Path) -> "list[Entry]":
 def write(file: Path, part_sums: "list[str]", top_files: "list[str]") -> None:
     """Describe an archive, in the form that the shadow checks."""
     entries = [Entry(sha256, part_name(index)) for index, sha256 in enumerate(part_sums)]
-    entries += [Entry("0" * 64, _HOLDS + quote(os.fsencode(name))) for name in top_files]
+    entries += [Entry(_NO_SUM, _HOLDS + quote(os.fsencode(name))) for name in top_files]
     text = "".join(f"{entry.sha256} *{entry.name}\n" for entry in entries)
     file.write_text(f"{text}{hashlib.sha256(text.encode()).hexdigest()} *{file.name}\n")
+
+
+def invalidate(file: Path) -> None:
+    """Leave a manifest that no job resumes from, and by which the clean-up still finds a half-done upload."""
+    file.write_text(f"{_NO_SUM} *{part_name(0)}\n")
 
 
 def part_name(index: int) -> str:

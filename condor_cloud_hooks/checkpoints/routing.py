@@ -28,15 +28,19 @@ _NOT_ADOPTED = "CloudAnnexStore =?= true && CloudAnnexSpool =?= undefined"
 _REPLACED = ("CheckpointDestination", "TransferPlugins", "HookKeyword")
 _JOBS_PER_EDIT = 500
 _RETRY_S = 5
+_PERIOD_S = 300
 
 
 def adopt_queued_jobs(config: Mapping[str, str]) -> None:
-    """Edit every such job, trying for as long as the parent process lives. A running job changes at its next start."""
+    """Edit every such job, for as long as the parent process lives. A running job changes at its next start.
+
+    One pass is not enough: the schedd may take a job before it has read the new transforms.
+    """
     parent, reported = os.getppid(), ""
     while os.getppid() == parent:
         try:
             _edit_jobs(config["SPOOL"])
-            return
+            time.sleep(_PERIOD_S)
         except condor.CondorError as error:
             if str(error) != reported:
                 reported = str(error)

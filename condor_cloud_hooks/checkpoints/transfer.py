@@ -34,10 +34,12 @@ _reporting = threading.Lock()
 def save(run: Ticket) -> int:
     """Upload a checkpoint, and return its size in bytes."""
     number, manifest_file = max(manifest.find(Path()).items())
-    excluded = {name for name in os.listdir() if _NOT_THE_JOBS.fullmatch(name)} | set(map(_local, run.excluded))
-    listed = _changed_files() if run.files is None else _split(_local(run.files))
     # The starter has added the job's standard output and error, unless they are streamed.
-    listed += [entry.name for entry in manifest.read(manifest_file)]
+    streams = [entry.name for entry in manifest.read(manifest_file)]
+    # The starter sends the manifest even if the upload fails.
+    manifest.invalidate(manifest_file)
+    excluded = {name for name in os.listdir() if _NOT_THE_JOBS.fullmatch(name)} | set(map(_local, run.excluded))
+    listed = streams + (_changed_files() if run.files is None else _split(_local(run.files)))
     members = archive.select(listed, run.preserve_relative_paths, excluded)
     writer = PartWriter(Remote(run, number))
     archive.pack(members, cast("IO[bytes]", writer))
@@ -53,6 +55,8 @@ def restore(run: Ticket) -> None:
         entries, remote = manifest.read(manifest_file), Remote(run, number)
         if manifest.parts(entries):
             archive.unpack(cast("IO[bytes]", PartReader(remote, manifest.parts(entries))))
+        elif ticket.PLUGIN_NAME in manifest.top_files(entries):
+            raise Damaged("its upload never began")
         else:
             _restore_single_files(remote, [entry for entry in entries if not _NOT_THE_JOBS.fullmatch(entry.name)])
         for name in manifest.top_files(entries):  # They stay in the checkpoint even if the job leaves them alone.

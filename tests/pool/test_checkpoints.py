@@ -1,11 +1,15 @@
 """The checkpoint store, on a real S3 server."""
 
+import io
 import json
 import re
+import tarfile
 import time
+from dataclasses import replace
 
 import pytest
 
+from condor_cloud_hooks.checkpoints.routing import TRANSFER_PLUGINS
 from testcloud.images import CHECKOUT
 from testcloud.network import shape
 from testcloud.pool import RUNNING
@@ -36,17 +40,15 @@ def store(cloud):
 
 @pytest.fixture
 def launch(request, cloud, store):
-    def launch_node(**environment):
-        def prepare(node):
-            store.make_trusted(node)
-            node.environment |= environment
-
-        return cloud.launch("a", prepare=prepare, version=getattr(request, "param", ""))
+    def launch_node(config=""):
+        return cloud.launch("a", config, store.make_trusted, version=getattr(request, "param", ""))
 
     return launch_node
 
 
-both_node_versions = pytest.mark.parametrize("launch", ["23", "25"], indirect=True)
+def versions(*pairs):
+    """Each pair is the HTCondor of the access point and that of the nodes."""
+    return pytest.mark.parametrize(("cloud", "launch"), [pair.split("/") for pair in pairs], indirect=True)
 
 
 def submit(pool, steps, *lines):
@@ -61,16 +63,22 @@ def numbers(store):
     return sorted({int(key.split("/")[3]) for key in store.objects()})
 
 
-@both_node_versions
+@versions("23/23", "23/25", "25/23", "25/25")
 def test_job_resumes_from_its_last_checkpoint_and_leaves_nothing(cloud, pool, store, launch):
     first = launch()
     job = submit(pool, 4, *SIGNALLED)
     wait_for_step(job, 4, first)
     wait_for("old checkpoints to go", lambda: numbers(store) == [2, 3])
     assert pool.head.run("find /var/spool/condor -name data") == ""
+    ticket_file = pool.head.run("find /var/spool/condor -name .cloud-annex-ticket").strip()
+    token = json.loads(pool.head.run(f"cat {ticket_file}", "alice"))["token"]
+    assert pool.head.attempt(f"cat {ticket_file}", "bob").returncode != 0
+    assert token not in pool.head.run("condor_q -allusers -long")
     for host in (first, pool.head):
         places = "/var/lib/condor /var/log/condor /var/spool/condor /run/condor-cloud"
         assert host.attempt(f"grep -rlE 'alice-secret|X-Amz-Signature' {places}").stdout == ""
+        holders = host.run(f"grep -rl {token} {places} 2>/dev/null || true").split()
+        assert [name.rpartition("/")[2] for name in holders] == [".cloud-annex-ticket"]
 
     noticed_at = time.time()
     first.metadata.announce_spot_interruption(noticed_at + 120)
@@ -89,13 +97,13 @@ def test_job_resumes_from_its_last_checkpoint_and_leaves_nothing(cloud, pool, st
     wait_for("the clean-up", lambda: not store.objects())
 
 
-@both_node_versions
+@versions("23/25", "25/23")
 def test_node_that_dies_in_mid_upload_costs_one_checkpoint(cloud, pool, store, launch):
     first = launch()
     job = submit(pool, 1, "job_lease_duration = 30")
     wait_for_step(job, 1, first)
     first.run("tc qdisc add dev eth0 root tbf rate 8mbit burst 32k latency 1s; touch /srv/large")
-    wait_for("the upload", lambda: first.attempt("pgrep -x curl_plugin").returncode == 0)
+    wait_for("the upload", lambda: first.attempt("pgrep -f 'cloud-annex-stor[e].*-upload'").returncode == 0)
     time.sleep(2)
     first.pull_plug()
     pool.expire_ads(first.id)
@@ -106,7 +114,7 @@ def test_node_that_dies_in_mid_upload_costs_one_checkpoint(cloud, pool, store, l
     wait_for("the clean-up", lambda: not store.objects())
 
 
-@both_node_versions
+@versions("23/23", "25/25")
 def test_store_outage_loses_neither_job_nor_checkpoint(cloud, pool, store, launch):
     first = launch()
     job = submit(pool, 1, *SIGNALLED)
@@ -117,20 +125,22 @@ def test_store_outage_loses_neither_job_nor_checkpoint(cloud, pool, store, launc
     first.metadata.announce_spot_interruption(time.time() + 30)
     wait_for("the job to be back in the queue", lambda: job.status != RUNNING, 10 + 2 * SLACK_S)
     assert first.running
-    second = launch(CONDOR_CURL_MAX_RETRY_ATTEMPTS="1")
+    assert "when the node had to end" in pool.head.run("cat /var/log/condor/ShadowLog")
+    pool.head.configure("CLOUD_ANNEX_CHECKPOINT_TIMEOUT_SECONDS = 1", "94-impatient")
+    second = launch()
     wait_for("a hold at the resume", lambda: job.read("log").count("Job was held") >= 2)
     store.host.port.filter_packets("flush ruleset")
     wait_for_step(job, 1, second)
 
 
-@both_node_versions
+@versions("23/23", "25/25")
 def test_damaged_checkpoint_is_never_handed_over(cloud, pool, store, launch):
     first = launch()
     job = submit(pool, 2)
     wait_for_step(job, 2, first)
     first.tag(Stop="evict")
     first.wait_for_power_off()
-    (newest,) = (key for key in store.objects() if key.endswith("0001/data"))
+    (newest,) = (key for key in store.objects() if "/0001/" in key)
     store.client().put_object(Bucket=BUCKET, Key=newest, Body=b"rot")
     second = launch()
     reason = wait_for("the hold", lambda: job.ad().get("HoldReason"), 150, 1)
@@ -142,53 +152,170 @@ def test_damaged_checkpoint_is_never_handed_over(cloud, pool, store, launch):
     assert "DAMAGED" not in job.read("out")
 
 
-@both_node_versions
-def test_job_that_lists_no_files_resumes(cloud, pool, store, launch):
-    first = launch()
-    job = pool.submit(SCRIPT, ANNEX, "checkpoint_exit_code = 85", "stream_output = true", "arguments = 3")
-    wait_for_step(job, 3, first)
-    first.tag(Stop="evict")
-    second = launch()
-    second.write("/srv/done", "")
-    assert f"at 3 on {second.name}" in job.wait_until_done()
-    assert "MANIFEST" not in pool.head.run("ls", "alice")
+# Each case is what the job makes, and its submit lines. The first run makes it, the second takes a checkpoint without
+# changing anything, and the third says what it finds.
+TREE = """mkdir -p d/empty d/a/b/c; echo 3 > d/3.pt; ln -s 3.pt d/latest; ln -s $PWD/d/3.pt d/absolute; ln d/3.pt d/hard
+: > d/nothing; echo x > d/run; chmod 751 d/run; echo r > d/a/b/c/read-only; chmod 444 d/a/b/c/read-only; chmod 750 d/a
+for name in 'a b=%41é' 'what?#&+' 'back\\slash' '"q"' 'a,b' -dash ' edge ' $'latin\\xe9' $'two\\nlines'; do
+  echo "$name" > "d/$name"; done
+echo outside > d.txt; ln -s ../d.txt d/outside; head -c 20M /dev/zero > d/large; echo new > input; echo t > top"""
+NESTED = "mkdir -p out/deep rest/e; echo s > out/deep/state; echo r > rest/r"
+SAME_AS_SPOOLED = {
+    "tree": (TREE, "transfer_checkpoint_files = d, input, top"),
+    "no list": ("echo s > state; chmod 700 state; ln -s state latest; echo new > input; mkdir d; touch d/f",),
+    "output list": (NESTED, "transfer_output_files = out"),
+    "only a folder": ("mkdir d", "transfer_checkpoint_files = d"),
+    "paths kept": (NESTED, "transfer_checkpoint_files = out/deep/state", "preserve_relative_paths = true"),
+}
+# Spooling moves these to the top, and holds the job for these links.
+BETTER_THAN_SPOOLED = {
+    "paths moved": (NESTED, "transfer_checkpoint_files = out/deep/state, rest/"),
+    "links": (
+        "mkdir d step-3; echo 3 > step-3/w; ln -s step-3 latest; ln -s gone d/dangling",
+        "transfer_checkpoint_files = latest, d",
+    ),
+}
+THREE_RUNS = """[ -e /tmp/saved ] && exec sleep 600
+run=$(cat /srv/run); echo run $run; touch /tmp/saved
+if [ $run = 1 ]; then
+%s
+fi
+[ $run = 3 ] || exit 85
+find -L * ! -path 'tmp*' ! -path 'var*' ! -name '*.sh' ! -name '_condor*' ! -name cloud-annex-store -print0 |
+  while IFS= read -rd '' name; do
+    echo "$(printf %%q "$name") $(stat -Lc %%a "./$name" || readlink "./$name") $([ -f "$name" ] && cksum < "$name")"
+  done | sort"""
 
 
-@both_node_versions
-def test_checkpoint_may_hold_folders_and_odd_names(cloud, pool, store, launch):
+@versions("23/23", "25/25")
+def test_whatever_resumes_when_spooled_resumes_the_same(cloud, pool, store, launch):
+    node, head, jobs = launch("NUM_CPUS = 16"), pool.head, {}
+    node.write("/srv/run", "1")
+    for number, (case, (making, *lines)) in enumerate((SAME_AS_SPOOLED | BETTER_THAN_SPOOLED).items()):
+        for user in ("alice",) if case == "links" else ("alice", "bob"):  # Only alice has a key.
+            head.run(f"mkdir {number} && echo old > {number}/input && echo same > {number}/unchanged", user)
+            lines += [f"initialdir = {number}", "transfer_input_files = input, unchanged", "output = out.txt"]
+            pool.submit(THREE_RUNS % making, ANNEX, "checkpoint_exit_code = 85", *lines, user=user)
+            jobs[case, user] = f"/home/{user}/{number}"
+    for run in (1, 2):
+        saved = f"condor_q -allusers -constraint 'CheckpointNumber =!= {run - 1}' -af ClusterId"
+        wait_for(f"the checkpoints of run {run}", lambda saved=saved: not head.run(saved), 200, 1)
+        assert len({key.split("/")[2] for key in store.objects()}) == len(SAME_AS_SPOOLED | BETTER_THAN_SPOOLED)
+        node.write("/srv/run", str(run + 1))
+        head.run("condor_vacate_job -all")
+    wait_for("the jobs to end", lambda: not head.run("condor_q -allusers -af ClusterId"), 200, 1)
+
+    found = {job: head.run(f"cat {folder}/out.txt").splitlines() for job, folder in jobs.items()}
+    output = {job: head.run(f"cd {folder}; ls -A | grep -vE '[.](log|err)$'").split() for job, folder in jobs.items()}
+    for case in SAME_AS_SPOOLED:
+        assert (case, found[case, "alice"], output[case, "alice"]) == (case, found[case, "bob"], output[case, "bob"])
+    assert found["tree", "alice"][:3] == ["run 1", "run 2", "run 3"]
+    assert {"d/empty", "d/latest", "d/run"} <= {line.split()[0] for line in found["tree", "alice"]}
+    assert "state" in output["no list", "alice"]
+    assert set(found["paths moved", "bob"]) < set(found["paths moved", "alice"])
+    assert {"latest/w 644", "d/dangling gone"} <= {" ".join(line.split()[:2]) for line in found["links", "alice"]}
+
+
+# What release 0.1.0 did to a job, and its plug-in's core. HTCondor then stored one object for each file.
+OLD_PLUGIN = "/usr/local/libexec/condor-cloud/cloud-annex-https"
+OLD_CONFIG = f"""include : /etc/condor/cloud-annex-keys/cleanup.conf
+JOB_TRANSFORM_NAMES = $(JOB_TRANSFORM_NAMES) CloudAnnexStore
+JOB_TRANSFORM_CloudAnnexStore @=end
+  SET CheckpointDestination "%s/alice"
+  SET EC2AccessKeyId "/etc/condor/cloud-annex-keys/alice/id"
+  SET EC2SecretAccessKey "/etc/condor/cloud-annex-keys/alice/secret"
+  SET AWSRegion "us-east-1"
+  EVALSET TransferPlugins join(";", "https={OLD_PLUGIN}", TransferPlugins)
+  SET CloudAnnexStore true
+@end
+"""
+
+
+def test_jobs_and_checkpoints_of_release_0_1_0_survive_the_upgrade(cloud, pool, store, launch):
+    head = pool.head
+    head.write(OLD_PLUGIN, '#!/bin/sh\nexec "$(condor_config_val LIBEXEC)/curl_plugin" "$@"\n', 0o755)
+    head.write("/etc/condor/cloud-annex/checkpoints.conf", OLD_CONFIG % store.url)
+    head.run("cd /etc/condor/cloud-annex-keys && rm .signer.* && sed -i /cloudannex/d cleanup.map")
+    head.run("systemctl restart condor")
+    pool.wait_until_up()
     first = launch()
-    script = "echo at $(cat d/*/*) on $(hostname); [ -e d ] && sleep 600\n"
-    script += "mkdir -p d/e; echo 1 > 'd/e/a b=%41é'; exit 85"
-    job = pool.submit(
-        script, ANNEX, "checkpoint_exit_code = 85", "transfer_checkpoint_files = d", "stream_output = true"
+    script = "[ -e state ] || { mkdir -p d/e; echo kept > 'd/e/a b=%41é'; }; cat d/e/*" + SCRIPT
+    lines = (*CHECKPOINTS, *SIGNALLED, "transfer_checkpoint_files = state, data, d", "arguments = 1")
+    running, never_ran = pool.submit(script, *lines), pool.submit(script, *lines, "hold = true", '+HookKeyword = "OWN"')
+    wait_for_step(running, 1, first)
+
+    head.run(f"rm {OLD_PLUGIN}")
+    head.install("access-point")
+    head.run("condor_reconfig")
+    wait_for("the jobs' edit", lambda: running.ad().get("HookKeyword") and "CloudAnnexSpool" in never_ran.ad())
+    new = pool.submit(script, *lines, "hold = true", '+HookKeyword = "OWN"')
+    routed = "CheckpointDestination TransferPlugins HookKeyword JobRequiresSandbox CloudAnnexPlugins CloudAnnexSpool"
+    adopted, submitted = (
+        head.run(f"condor_q {job.id} -af:r {routed} CloudAnnexHookKeyword") for job in (never_ran, new)
     )
-    wait_for_step(job, 1, first)
+    assert (adopted, TRANSFER_PLUGINS.replace(" ", "") in submitted.replace(" ", "")) == (submitted, True)
+
     first.tag(Stop="evict")
-    wait_for_step(job, 1, launch())
-    pool.head.run(f"condor_rm {job.id}")
+    first.wait_for_power_off()
+    assert any(key.endswith("/0001/d/e/a b=%41é") for key in store.objects())
+    second = cloud.launch("a", prepare=store.make_trusted, version="25")
+    head.run(f"condor_release {never_ran.id}")
+    wait_for_step(running, 2, second)
+    wait_for_step(never_ran, 1, second)
+    assert f"kept\nat 2 on {second.name}" in running.read("out")
+    second.tag(Stop="evict")
+    third = launch()
+    third.write("/srv/done", "")
+    assert f"kept\nat 3 on {third.name}" in running.wait_until_done()
+    never_ran.wait_until_done()
     wait_for("the clean-up", lambda: not store.objects())
 
 
-def test_file_over_five_gib_is_refused_by_name_and_spares_the_last_checkpoint(cloud, pool, store, launch):
+@pytest.mark.parametrize("cloud", ["23", "25"], indirect=True)
+def test_store_works_on_a_plain_worker_beside_the_jobs_own_settings(cloud, pool, store):
+    head = pool.head
+    head.write("/srv/site-hook", "#!/bin/sh\ncat >/dev/null; echo 'SiteHookRan = true'\n", 0o755)
+    site = "SHADOW_DEFAULT_JOB_HOOK_KEYWORD = SITE\nSITE_HOOK_SHADOW_PREPARE_JOB = /srv/site-hook"
+    head.configure(f"CLOUD_ANNEX_EXCLUSIVE = false\n{site}", "94-site")
+    head.run("condor_reconfig")
+    wait_for("the reconfig", lambda: "Only" not in head.run("condor_config_val -schedd JOB_TRANSFORM_NAMES"))
+    worker = cloud.add_worker("NUM_CPUS = 4")
+    store.make_trusted(worker)
+    store.client("bob").put_object(Bucket=BUCKET, Key=f"{PREFIX}/bob/shared", Body=b"own input\n")
+    head.run("echo bob > id; echo bob-secret > secret", "alice")
+    own_keys = ("aws_access_key_id_file = id", "aws_secret_access_key_file = secret")
+    lines = (*CHECKPOINTS, *own_keys, f"transfer_input_files = {store.url}/bob/shared", "arguments = 1")
+    script = "cat shared; grep SiteHookRan $_CONDOR_JOB_AD" + SCRIPT
+    first = pool.submit(script, *lines, "max_materialize = 2", "queue 2")
+    jobs = [first, replace(first, id=first.id.replace(".0", ".1"))]
+    for job in jobs:
+        wait_for_step(job, 1, worker)
+
+    # The signer and the shadows start anew, and the user gets another key, while the jobs run on.
+    store.replace_key("alice", "alice-2")
+    head.write("/root/key", "[default]\naws_access_key_id = alice-2\naws_secret_access_key = alice-2-secret\n")
+    head.run("condor_cloud checkpoints grant alice --key-file /root/key")
+    head.run("kill -KILL $(pgrep -f 'checkpoints[.]signer') $(pgrep -x condor_schedd) $(pgrep -x condor_shadow)")
+    for job in jobs:
+        job.wait_for_event("Job reconnected", timeout_s=150)
+    worker.run("pkill -USR1 -f 'execute/.*[.]sh 1'")
+    for job in jobs:
+        wait_for_step(job, 2, worker)
+    head.run("condor_vacate_job -all")
+    for job in jobs:
+        job.wait_until_running(times=2)
+    worker.write("/srv/done", "")
+    for job in jobs:
+        assert job.wait_until_done().endswith(f"own input\nSiteHookRan = true\nat 2 on {worker.name}\n")
+    wait_for("the clean-up", lambda: store.objects() == [f"{PREFIX}/bob/shared"])
+
+
+def test_checkpoint_that_lacks_a_listed_file_is_refused_by_name_and_spares_the_last_one(cloud, pool, store, launch):
     launch()
-    job = pool.submit("[ -e state ] && truncate -s 5368709121 data; touch state data; exit 85", *CHECKPOINTS)
+    job = pool.submit("[ -e state ] && rm data || touch state data; exit 85", *CHECKPOINTS)
     said = wait_for("the cause", lambda: cloud.run_cli("checkpoints", "alice").partition("is held")[2], 200, 2)
-    assert "data is over S3's limit of 5 GiB" in said
+    assert "file data does not exist" in said
     assert (numbers(store), job.ad()["NumHolds"] > 0) == ([0], True)
-
-
-@pytest.mark.parametrize("cloud", ["25"], indirect=True)
-def test_access_point_that_cannot_sign_says_so_and_spools_the_last_checkpoint(cloud, pool, store, launch):
-    first = launch()
-    assert (
-        "cannot sign uploads"
-        in pool.head.attempt("condor_submit -", "alice", pool.submit_file("", *CHECKPOINTS)).stderr
-    )
-    job = submit(pool, 1, *SIGNALLED)
-    wait_for_step(job, 1, first)
-    first.tag(Stop="evict")
-    wait_for_step(job, 2, launch())
-    assert store.objects() == []
 
 
 def test_manuals_example_resumes_its_count(cloud, pool, store, launch):
@@ -202,8 +329,9 @@ def test_manuals_example_resumes_its_count(cloud, pool, store, launch):
         time.sleep(4 - 3 * number)
         node.tag(Stop="evict")
         node.wait_for_power_off()
-        (key,) = (key for key in store.objects() if key.endswith(f"{number:04}/state"))
-        counts.append(int(store.client().get_object(Bucket=BUCKET, Key=key)["Body"].read()))
+        (key,) = (key for key in store.objects() if key.endswith(f"{number:04}/.cloud-annex.tar.000000"))
+        with tarfile.open(fileobj=io.BytesIO(store.client().get_object(Bucket=BUCKET, Key=key)["Body"].read())) as tar:
+            counts.append(int(tar.extractfile("state").read()))
     assert 4 <= counts[0] < counts[1]
 
 
@@ -241,7 +369,8 @@ def test_who_gets_the_store(cloud, pool, store):
         submit(pool, 1, "checkpoint_destination = file:///own"),
         pool.submit("true", *CHECKPOINTS[1:]),
     ]
-    assert [job.ad().get("CheckpointDestination") for job in jobs] == [f"{store.url}/alice", "file:///own", None]
+    in_store = f"{store.url}/alice".replace("s3:", "cloudannex:")
+    assert [job.ad().get("CheckpointDestination") for job in jobs] == [in_store, "file:///own", None]
     assert head.run("condor_q bob -af CheckpointDestination").strip() == "undefined"
 
     assert head.attempt("cat /etc/condor/cloud-annex-keys/alice/secret", "bob").returncode != 0
@@ -259,6 +388,12 @@ def test_who_gets_the_store(cloud, pool, store):
     )
     cloud.run_cli("checkpoints --prune")
     assert store.objects() == [elsewhere]
+
+    head.configure("SHADOW_JOB_HOOK_KEYWORD = SITE", "94-site")
+    head.run("condor_reconfig")
+    submitted = pool.submit_file(SCRIPT, *CHECKPOINTS)
+    wait_for("the warning", lambda: "shuts out the store's" in head.attempt("condor_submit", "alice", submitted).stderr)
+    assert "CheckpointDestination" not in submit(pool, 1).ad()
 
 
 def test_grant_on_aws_makes_a_key_for_one_prefix_and_teardown_spares_checkpoints(cloud, pool):

@@ -2,6 +2,7 @@ import pytest
 
 from condor_cloud_hooks.annex import AnnexError
 from condor_cloud_hooks.checkpoints import cleanup
+from condor_cloud_hooks.checkpoints.job_ad import JobAd
 from condor_cloud_hooks.checkpoints.store import Place
 
 
@@ -27,4 +28,4 @@ def test_bad_url_is_refused(url):
 @pytest.mark.parametrize("url", ["s3://bucket", "s3://bucket/alice", "s3://bucket/alice/0001"])
 def test_plug_in_deletes_nothing_wider_than_one_job(url):
     with pytest.raises(AnnexError, match="not the place of one checkpoint"):
-        cleanup.clean(url, "JobStatus = 4")
+        cleanup.clean(url, JobAd(b"JobStatus = 4\n"))
