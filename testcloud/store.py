@@ -5,7 +5,6 @@ import shutil
 from typing import Any
 
 import boto3
-from botocore.exceptions import ClientError
 
 from condor_cloud_hooks.checkpoints.ticket import SOCKET_NAME
 
@@ -43,7 +42,7 @@ class S3Server:
             " -keyout /srv/key.pem -out /srv/cert.pem"
         )
         host.boot()
-        wait_for("the store", lambda: host.attempt(f"curl -sk https://127.0.0.1:{PORT}").returncode == 0)
+        self._wait_until_up()
         self.client().create_bucket(Bucket=BUCKET)
 
     def replace_key(self, user: str, name: str) -> None:
@@ -52,16 +51,11 @@ class S3Server:
         (identity,) = (identity for identity in settings["identities"] if identity["name"] == user)
         identity["credentials"] = [{"accessKey": name, "secretKey": f"{name}-secret"}]
         self.host.write("/srv/s3.json", json.dumps(settings))
-        self.host.run("systemctl kill --signal=HUP store")
+        self.host.run("systemctl restart store")  # A reload would keep the old key too.
+        self._wait_until_up()
 
-        def is_revoked() -> bool:
-            try:
-                self.client(user).list_objects_v2(Bucket=BUCKET, Prefix=f"{PREFIX}/{user}/")
-            except ClientError:
-                return True
-            return False
-
-        wait_for("the old key to be refused", is_revoked)
+    def _wait_until_up(self) -> None:
+        wait_for("the store", lambda: self.host.attempt(f"curl -sk https://127.0.0.1:{PORT}").returncode == 0)
 
     def client(self, name: str = "admin") -> Any:
         keys = {"aws_access_key_id": name, "aws_secret_access_key": f"{name}-secret"}

@@ -12,7 +12,7 @@ import pytest
 from condor_cloud_hooks.checkpoints.routing import TRANSFER_PLUGINS
 from testcloud.images import CHECKOUT
 from testcloud.network import shape
-from testcloud.pool import RUNNING
+from testcloud.pool import HELD, RUNNING
 from testcloud.store import BUCKET, PREFIX, S3Server
 from testcloud.waiting import wait_for
 from tests.pool.support import ANNEX, KEEPS_STATE, SLACK_S
@@ -169,7 +169,7 @@ SAME_AS_SPOOLED = {
 }
 # Spooling moves these to the top, and holds the job for these links.
 BETTER_THAN_SPOOLED = {
-    "paths moved": (NESTED, "transfer_checkpoint_files = out/deep/state, rest/"),
+    "paths moved": (NESTED, "transfer_checkpoint_files = out/deep/state, rest/", "arguments = remake"),
     "links": (
         "mkdir d step-3; echo 3 > step-3/w; ln -s step-3 latest; ln -s gone d/dangling",
         "transfer_checkpoint_files = latest, d",
@@ -177,7 +177,7 @@ BETTER_THAN_SPOOLED = {
 }
 THREE_RUNS = """[ -e /tmp/saved ] && exec sleep 600
 run=$(cat /srv/run); echo run $run; touch /tmp/saved
-if [ $run = 1 ]; then
+if [ $run = 1 ] || [ "$run $1" = "2 remake" ]; then
 %s
 fi
 [ $run = 3 ] || exit 85
@@ -187,23 +187,34 @@ find -L * ! -path 'tmp*' ! -path 'var*' ! -name '*.sh' ! -name '_condor*' ! -nam
   done | sort"""
 
 
+def wait_for_all(head, constraint):
+    """Wait until every job in the queue meets the constraint. A hold fails at once."""
+
+    def all_meet_it():
+        others = head.run(f"condor_q -allusers -constraint '!({constraint})' -af JobStatus Iwd HoldReason")
+        assert not re.search(rf"(?m)^{HELD} ", others), others
+        return not others
+
+    wait_for(f"every job to have {constraint}", all_meet_it, 240, 1)
+
+
 @versions("23/23", "25/25")
 def test_whatever_resumes_when_spooled_resumes_the_same(cloud, pool, store, launch):
     node, head, jobs = launch("NUM_CPUS = 16"), pool.head, {}
     node.write("/srv/run", "1")
+    head.configure("SHADOW_QUEUE_UPDATE_INTERVAL = 3", "94-prompt")
     for number, (case, (making, *lines)) in enumerate((SAME_AS_SPOOLED | BETTER_THAN_SPOOLED).items()):
         for user in ("alice",) if case == "links" else ("alice", "bob"):  # Only alice has a key.
             head.run(f"mkdir {number} && echo old > {number}/input && echo same > {number}/unchanged", user)
-            lines += [f"initialdir = {number}", "transfer_input_files = input, unchanged", "output = out.txt"]
-            pool.submit(THREE_RUNS % making, ANNEX, "checkpoint_exit_code = 85", *lines, user=user)
+            files = (f"initialdir = {number}", "transfer_input_files = input, unchanged", "output = out.txt")
+            pool.submit(THREE_RUNS % making, ANNEX, "checkpoint_exit_code = 85", *lines, *files, user=user)
             jobs[case, user] = f"/home/{user}/{number}"
     for run in (1, 2):
-        saved = f"condor_q -allusers -constraint 'CheckpointNumber =!= {run - 1}' -af ClusterId"
-        wait_for(f"the checkpoints of run {run}", lambda saved=saved: not head.run(saved), 200, 1)
+        wait_for_all(head, f"CheckpointNumber =?= {run - 1}")
         assert len({key.split("/")[2] for key in store.objects()}) == len(SAME_AS_SPOOLED | BETTER_THAN_SPOOLED)
         node.write("/srv/run", str(run + 1))
         head.run("condor_vacate_job -all")
-    wait_for("the jobs to end", lambda: not head.run("condor_q -allusers -af ClusterId"), 200, 1)
+    wait_for_all(head, "false")
 
     found = {job: head.run(f"cat {folder}/out.txt").splitlines() for job, folder in jobs.items()}
     output = {job: head.run(f"cd {folder}; ls -A | grep -vE '[.](log|err)$'").split() for job, folder in jobs.items()}
