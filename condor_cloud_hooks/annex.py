@@ -30,7 +30,11 @@ METADATA_VARIABLE = "AWS_EC2_METADATA_SERVICE_ENDPOINT"
 IPV4_METADATA = "http://169.254.169.254"
 IPV6_METADATA = "http://[fd00:ec2::254]"
 CONSOLE_PREFIX = "condor-cloud"
+# How a node's messages on its console begin.
+JOINED, NOT_IN_POOL, ENDING = "joined the pool", "not in the pool: ", "ending: "
+TOKEN_REFUSED = "the collector does not accept this node's token"
 REGISTERED_MARK = "/run/condor-cloud/named"
+USER_DATA_DONE_MARK = "/run/condor-cloud-user-data-done"
 # HTCondor's name for each of EC2's architectures.
 CONDOR_ARCH = {"x86_64": "X86_64", "arm64": "aarch64"}
 
@@ -87,6 +91,7 @@ class Knob(StrEnum):
     DRAIN_ON_REBALANCE = "CLOUD_ANNEX_DRAIN_ON_REBALANCE"
     JOBS_MAY_USE_METADATA = "CLOUD_ANNEX_JOBS_MAY_USE_METADATA"
     LAUNCHED_AS = "CLOUD_ANNEX_LAUNCHED_AS"
+    NEEDS_USER_DATA = "CLOUD_ANNEX_NEEDS_USER_DATA"
     LAUNCHERS = "CLOUD_ANNEX_LAUNCHERS"
     COLLECTOR = "CLOUD_ANNEX_COLLECTOR"
     REGION = "CLOUD_ANNEX_REGION"

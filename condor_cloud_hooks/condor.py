@@ -52,10 +52,12 @@ def as_submitter(folder: Path) -> tuple[str, ...]:
 
 
 def read_config(subsystem: str = "TOOL", env: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Every knob that has a value, expanded, by upper-case name."""
+    """Every knob that has a value, expanded, by upper-case name. The subsystem's own form beats the plain one."""
     dump = run("condor_config_val", "-subsystem", subsystem, "-dump", "-expand", env=env)
     found = re.findall(r"^([\w.]+) (?:= *(\S.*)|@=(\w+)\n((?s:.*?))\n@\3)$", dump, re.MULTILINE)
-    return {name.upper(): (line or lines).strip() for name, line, _, lines in found}
+    config = {name.upper(): (line or lines).strip() for name, line, _, lines in found}
+    own = f"{subsystem}."
+    return config | {name.removeprefix(own): value for name, value in config.items() if name.startswith(own)}
 
 
 def literal(value: str | float | None) -> str:

@@ -9,6 +9,7 @@ from .annex import Finding, Knob, Tag, format_duration
 from .node import firewall, firmware, joining, paths, registration, settings, system
 from .node.metadata import Metadata, MetadataError
 from .node.register import DEAD_MAN_UNIT
+from .pool import admission, tokens
 
 CLOCK_TOLERANCE_S = 60
 _GATE = "AnnexState"
@@ -27,7 +28,9 @@ def examine() -> Iterator[Finding]:
         yield _drop_in("access point", "SCHEDD", "JOB_TRANSFORM_NAMES", "CloudAnnexNamed")
     if "central-manager" in roles:
         yield _drop_in("central manager", "COLLECTOR", "ALLOW_ADVERTISE_STARTD", "condor-annex@")
+        yield Finding("authentication", next(filter(None, map(admission.missing_method, tokens.ADVERTISING)), ""))
     if roles != ["node"]:
+        yield Finding("daemons", _daemons_problem())
         yield Finding("collector", unreachable := joining.collector_problem(condor.read_config()))
         if not unreachable:
             yield Finding("clock", _collector_clock_problem())
@@ -36,6 +39,21 @@ def examine() -> Iterator[Finding]:
 def _install_problem(roles: list[str]) -> str:
     stale = install.outdated_files(roles)
     return f"{stale[0]} is missing or changed: run `condor_cloud install {' '.join(roles)}` as root" if stale else ""
+
+
+def _daemons_problem() -> str:
+    """Our daemons have the build in their names."""
+
+    def ours(daemon_list: str) -> set[str]:
+        return {name for name in daemon_list.upper().replace(",", " ").split() if name.startswith("CLOUD_ANNEX_")}
+
+    try:
+        running = ours(condor.run("condor_config_val", "-master", "DAEMON_LIST", timeout_s=10))
+    except condor.CondorError:
+        return "the master does not answer: start HTCondor"
+    if running != ours(condor.read_config("MASTER")["DAEMON_LIST"]):
+        return "those that run are of an older build or config: run `condor_reconfig`"
+    return ""
 
 
 def _node() -> Iterator[Finding]:
@@ -88,7 +106,7 @@ def _gate_problem(config: dict[str, str]) -> str:
     for knob, value in config.items():
         if knob.endswith(("_START", ".START")) or knob == "START":
             is_slot_policy = knob.startswith(("START", "SLOT"))
-            if is_slot_policy and _GATE not in value and not (knob == "START" and "STARTD.START" in config):
+            if is_slot_policy and _GATE not in value:
                 return (
                     f"later config overrides it with `{knob} = {value}`: run `condor_reconfig`. If this stays, "
                     f"set {knob} in config.d instead of where `condor_config_val -verbose {knob}` finds it"
@@ -108,10 +126,10 @@ def _dead_man_problem() -> str:
 
 def _drop_in(role: str, daemon: str, knob: str, ours: str) -> Finding:
     config = condor.read_config(daemon)
-    if ours not in config.get(f"{daemon}.{knob}", config.get(knob, "")):
+    if ours not in config.get(knob, ""):
         return Finding(
             f"{role} config",
-            f"later config overrides {knob}: do not set {daemon}.{knob}, and where a file sets LOCAL_CONFIG_DIR, "
+            f"later config overrides {knob}: where a file sets LOCAL_CONFIG_DIR, "
             f"end its list with {install.SHARE}/last.d",
         )
     try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import pwd
 import re
@@ -16,13 +17,16 @@ from pathlib import Path
 
 from . import atomic, condor
 from .annex import ROLES, AnnexError
+from .knob_forms import cover_daemon_forms
 from .node import firewall, paths, registration, system
-from .node.register import DEAD_MAN_UNIT
+from .node.register import DEAD_MAN_UNIT, WATCHDOG_MODULE
 
 SHARE = Path("/etc/condor/cloud-annex")
 LIBEXEC = Path("/usr/local/libexec/condor-cloud")
 UNITS = Path("/etc/systemd/system")
-COMMAND = Path("/usr/local/bin/condor_cloud")
+COMMAND = "condor_cloud"
+# Enterprise Linux's sudo leaves /usr/local/bin out of the path.
+COMMAND_LINKS = (Path("/usr/local/bin", COMMAND), Path("/usr/bin", COMMAND))
 
 
 def install(roles: Collection[str]) -> list[Path]:
@@ -30,6 +34,7 @@ def install(roles: Collection[str]) -> list[Path]:
     _require_root()
     _require_safe_environment()
     os.umask(0o022)
+    is_upgrade = "node" in installed_roles() and bool(outdated_files(["node"]))
     files = _files({*roles, *installed_roles()})
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -37,8 +42,12 @@ def install(roles: Collection[str]) -> list[Path]:
     if UNITS / DEAD_MAN_UNIT in files:
         _link(UNITS / "condor.service.wants" / DEAD_MAN_UNIT, UNITS / DEAD_MAN_UNIT)
         _reload_systemd()
-    if (command := Path(sys.executable).with_name(COMMAND.name)).exists() and command != COMMAND:
-        _link(COMMAND, command)
+        if is_upgrade:
+            _restart_node_services()
+    command = Path(sys.executable).with_name(COMMAND)
+    for link in COMMAND_LINKS if command.exists() else ():
+        if link.is_symlink() or not link.exists():
+            _link(link, command)
     return [path for path in files if path.parent == _config_folders()[1]]
 
 
@@ -70,8 +79,8 @@ def uninstall(roles: Collection[str]) -> list[Path]:
         _remove_folders(paths.RUN, paths.MEMORY.parent)
     if not installed_roles():
         _remove_folders(SHARE, LIBEXEC)
-        if COMMAND.is_symlink():
-            COMMAND.unlink()
+        for link in filter(Path.is_symlink, COMMAND_LINKS):
+            link.unlink()
     return removed
 
 
@@ -84,6 +93,7 @@ def _files(roles: Collection[str]) -> dict[Path, str]:
     """Each file's text. The drop-ins come last, so that none ever refers to a missing file."""
     listed, config_d = _config_folders()
     values = {
+        "BUILD": build_id(),
         "PYTHON": sys.executable,
         "LIBEXEC": LIBEXEC,
         "SHARE": SHARE,
@@ -95,10 +105,26 @@ def _files(roles: Collection[str]) -> dict[Path, str]:
     included = set(_shipped("config")) - {"last.conf", *map(_drop_in, ROLES)}
     sources |= {SHARE / name: "config" for name in (*sorted(included), "last.d/last.conf")}
     sources |= {config_d / _drop_in(role): "config" for role in ROLES if role in roles}
-    return {
-        path: re.sub(r"@([A-Z_]+)@", lambda match: str(values[match[1]]), (_folder(kind) / path.name).read_text())
-        for path, kind in sources.items()
-    }
+    files = {}
+    for path, kind in sources.items():
+        text = re.sub(r"@([A-Z_]+)@", lambda match: str(values[match[1]]), (_folder(kind) / path.name).read_text())
+        steers_reading = path.name.endswith("last.conf")
+        files[path] = cover_daemon_forms(text) if kind == "config" and not steers_reading else text
+    return files
+
+
+@functools.cache
+def build_id() -> str:
+    """Differs whenever the package's code does, also between two commits of one version."""
+    code = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in code)).hexdigest()[:8].upper()
+
+
+def _restart_node_services() -> None:
+    """Both keep their state outside the process, and the startd starts a new watchdog within a second."""
+    if (node := registration.load()) and node.named:
+        system.run("systemctl", "try-restart", "--no-block", DEAD_MAN_UNIT)
+        system.kill_condor_processes(WATCHDOG_MODULE)
 
 
 def _folder(kind: str) -> Traversable:

@@ -20,7 +20,7 @@ VENV = "/opt/condor-cloud"
 # Debian's suite for each HTCondor version.
 SUITES = {"23": "trixie", "25": "sid"}
 _BASE = "mount,systemd,systemd-sysv,dbus,iproute2,procps,sudo,openssh-server"
-PACKAGES = f"{_BASE},condor,python3-venv,nftables,git,curl,ca-certificates,sudo-rs"
+PACKAGES = f"{_BASE},condor,python3-venv,nftables,git,curl,ca-certificates,sudo-rs,openssh-client"
 _STOCK = [f"{_BASE},cloud-init,apt-utils", NODE_PACKAGES]
 SOURCES = ("setup.cfg", "pyproject.toml", "condor_cloud_hooks", "config.d", "libexec", "systemd")
 
@@ -34,6 +34,7 @@ def prepare(with_peer: bool = False) -> dict[str, list[str]]:
         wheel = _cached("wheel", _source_contents(), _build_wheel)
         building = {version: threads.submit(_image, suite, wheel) for version, suite in SUITES.items()}
         building["stock"] = threads.submit(lambda: [_cached("stock-root", _STOCK, _bootstrap_stock)])
+        building["stock-baked"] = threads.submit(lambda: _baked_stock_image(building["stock"].result()[0], wheel))
         server = _cached("store", ["seaweedfs"], _add_s3_server)
         building["store"] = threads.submit(lambda: [server, *building["23"].result()])
         for version, suite in SUITES.items() if with_peer else ():
@@ -57,6 +58,17 @@ def _image(suite: str, wheel: Path) -> list[Path]:
         f"{suite}-product", [libraries.name, wheel.name], lambda top: _add_product(top, [libraries, root], wheel)
     )
     return [product, libraries, root]
+
+
+def _baked_stock_image(root: Path, wheel: Path) -> list[Path]:
+    """The stock image, cloud-init included, with HTCondor and our wheel added as the manual says."""
+    install = (
+        f"apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends {NODE_PACKAGES}"
+        f" && python3 -m venv --system-site-packages {VENV}"
+    )
+    packages = _cached("stock-packages", [root.name], lambda top: _run_on(top, [root], install))
+    below = [packages, root]
+    return [_cached("stock-product", [packages.name, wheel.name], lambda top: _add_product(top, below, wheel)), *below]
 
 
 def _peer_image(suite: str) -> list[Path]:

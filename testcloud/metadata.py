@@ -25,6 +25,9 @@ class MetadataService:
         self.fault: Fault | None = None
         self.clock_offset_s = 0.0
         self.tokens_required = True
+        # A changed tag shows only this long after it was first asked for. AWS states no bound.
+        self.tag_lag_s = 0.0
+        self._tag_history: list[tuple[float, dict[str, str]]] = []
         self.requests: list[str] = []
         self._tokens: dict[str, float] = {}
         self._servers: list[ThreadingHTTPServer] = []
@@ -85,6 +88,12 @@ class MetadataService:
         text = self._read(path.lstrip("/").partition("/")[2])
         return (404, "Not Found") if text is None else (200, text)
 
+    def _after_the_lag(self, tags: dict[str, str]) -> dict[str, str]:
+        history, now = self._tag_history, time.monotonic()
+        if not history or history[-1][1] != tags:
+            history.append((now + self.tag_lag_s if history else 0, dict(tags)))
+        return next(shown for due_at, shown in reversed(history) if due_at <= now)
+
     def _read(self, path: str) -> str | bytes | None:
         if path == "dynamic/instance-identity/document":
             return json.dumps(self.identity, indent=2, separators=(",", " : "))
@@ -92,7 +101,7 @@ class MetadataService:
             return self.user_data
         items = dict(self.items)
         if path.startswith("meta-data/tags") and self.tags and self.fault != "no tags":
-            items |= {f"tags/instance/{key}": value for key, value in self.tags().items()}
+            items |= {f"tags/instance/{key}": value for key, value in self._after_the_lag(self.tags()).items()}
         if not path.startswith("meta-data/"):
             return None
         path = path.removeprefix("meta-data/")

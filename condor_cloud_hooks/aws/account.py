@@ -12,6 +12,7 @@ from botocore.config import Config
 from botocore.credentials import CredentialProvider, Credentials
 
 from ..annex import IPV4_METADATA, IPV6_METADATA, METADATA_VARIABLE, AnnexError
+from . import sudo
 
 # Retries reuse a call's parameters, and so its client token.
 _CONFIG = Config(retries={"mode": "standard", "total_max_attempts": 8}, connect_timeout=10, read_timeout=120)
@@ -21,12 +22,16 @@ _CONDOR_ANNEX_REGION = "us-east-1"
 class Account:
     def __init__(self, region: str | None = None, fallback_region: str | None = None) -> None:
         _keep_metadata_off_proxies()
-        self._session = botocore.session.Session()
-        self._session.get_component("credential_provider").insert_before("iam-role", _KeyFiles())
-        old_default = _CONDOR_ANNEX_REGION if _KeyFiles.paths() else None
-        self.region: str = region or self._session.get_config_variable("region") or fallback_region or old_default or ""
+        self._session = new_session()
+        self._callers: dict[str, str] = {}
+        if (person := sudo.caller()) and not _has_own_settings(self._session):
+            borrowed = sudo.CallersSettings(person)
+            self._session.get_component("credential_provider").insert_before("env", borrowed)
+            self._callers = borrowed.settings
+        configured = self._session.get_config_variable("region") or self._callers.get("region")
+        self.region: str = region or configured or fallback_region or default_region()
         if not self.region:
-            raise AnnexError("no AWS region is set: give --region, or set AWS_DEFAULT_REGION")
+            raise AnnexError("no AWS region is set: give --region, or run `aws configure`")
         self._clients: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
 
@@ -34,7 +39,12 @@ class Account:
         key = (service, region or self.region)
         with self._lock:
             if key not in self._clients:
-                self._clients[key] = self._session.create_client(*key, config=_CONFIG)
+                self._clients[key] = self._session.create_client(
+                    *key,
+                    config=_CONFIG,
+                    endpoint_url=self._callers.get("endpoint_url"),
+                    verify=self._callers.get("ca_bundle"),
+                )
             return self._clients[key]
 
     def each(self, service: str, operation: str, items: str, **parameters: Any) -> list[Any]:
@@ -47,6 +57,22 @@ class Account:
         """The partition and the account id."""
         _, partition, _, _, account_id, *_ = self.client("sts").get_caller_identity()["Arn"].split(":")
         return partition, account_id
+
+
+def new_session() -> Any:
+    session = botocore.session.Session()
+    session.get_component("credential_provider").insert_before("iam-role", _KeyFiles())
+    return session
+
+
+def default_region() -> str:
+    """condor_annex's, for its users."""
+    return _CONDOR_ANNEX_REGION if _KeyFiles.paths() else ""
+
+
+def _has_own_settings(session: Any) -> bool:
+    files = (Path(session.get_config_variable(name)).expanduser() for name in ("config_file", "credentials_file"))
+    return any(file.exists() for file in files) or bool(_KeyFiles.paths())
 
 
 class _KeyFiles(CredentialProvider):  # type: ignore[misc]

@@ -1,5 +1,6 @@
 """The user data that turns a stock image into a node or a pool's head. It holds no secret."""
 
+import codecs
 import email
 import gzip
 import hashlib
@@ -8,11 +9,13 @@ import shlex
 import zlib
 from dataclasses import dataclass
 from email.message import Message
+from email.mime.application import MIMEApplication
 from email.mime.multipart import MIMEMultipart
 from email.mime.text import MIMEText
 from importlib import resources
+from typing import cast
 
-from ..annex import BOOT_LIMIT_S, REGISTERED_MARK, AnnexError
+from ..annex import BOOT_LIMIT_S, REGISTERED_MARK, USER_DATA_DONE_MARK, AnnexError
 from ..bundle import decode
 from . import own_wheel
 
@@ -42,7 +45,11 @@ class Build:
 
 def for_node(build: Build, users_own: bytes | None) -> bytes:
     booted = f"test -e {REGISTERED_MARK}"
-    return _compose(build, ["node"], NODE_PACKAGES, "", booted, _user_parts(users_own))
+    parts = _user_parts(users_own)
+    if parts:
+        check = (resources.files(__package__) / "user_data_check.py").read_text()
+        parts.insert(0, _script("hold", "cloud-boothook", "01", DONE_MARK=USER_DATA_DONE_MARK, CHECK=check))
+    return _compose(build, ["node"], NODE_PACKAGES, "", booted, parts)
 
 
 def for_head(build: Build, config: str) -> bytes:
@@ -96,15 +103,38 @@ def _user_parts(content: bytes | None) -> list[Message]:
         raise AnnexError("the user data is a damaged gzip file: give it uncompressed") from None
     if len(plain) >= _MAX_UNZIPPED_BYTES:
         raise AnnexError("the user data is far over EC2's limit of 16 KB: have a short script download the rest")
-    text = decode(plain, "the user data").lstrip()
-    if text.lower().startswith(("content-type:", "mime-version:")):
-        parts = [part for part in email.message_from_string(text).walk() if not part.is_multipart()]
-    elif kind := next((kind for start, kind in _PART_TYPES.items() if text.startswith(start)), None):
-        parts = [MIMEText(text, kind)]
+    if plain.removeprefix(codecs.BOM_UTF8).lstrip().lower().startswith((b"content-type:", b"mime-version:")):
+        message = email.message_from_bytes(plain.removeprefix(codecs.BOM_UTF8).lstrip())
+        parts = [_copy(part) for part in message.walk() if not part.is_multipart()]
+        if message.defects or not parts:
+            raise AnnexError("the user data is damaged MIME: check its boundary lines")
     else:
-        raise AnnexError("cloud-init would ignore this user data: start it with #!/bin/sh or #cloud-config")
+        text = decode(plain, "the user data").lstrip()
+        kind = next((kind for start, kind in _PART_TYPES.items() if text.startswith(start)), None)
+        if kind is None:
+            raise AnnexError("cloud-init would ignore this user data: start it with #!/bin/sh or #cloud-config")
+        parts = [MIMEText(text, kind)]
     # cloud-init runs scripts in the order of their names.
     return [_named(part, f"50-user-{number:03}") for number, part in enumerate(parts)]
+
+
+def _copy(part: Message) -> Message:
+    """The part in ASCII, as cloud-init's own MIME reader garbles or drops anything else."""
+    content = cast(bytes, part.get_payload(decode=True))
+    copy: Message
+    if part.get_content_maintype() == "text":
+        charset = part.get_content_charset("us-ascii")
+        try:  # Tools label UTF-8 as ASCII, of which it is a superset.
+            recoded = content if charset in ("us-ascii", "utf-8") else content.decode(charset).encode()
+        except (LookupError, UnicodeDecodeError):
+            raise AnnexError(f"a part of the user data is not the {charset!a} that it says: save it as UTF-8") from None
+        copy = MIMEText(decode(recoded, "the user data"), part.get_content_subtype())
+    else:
+        copy = MIMEApplication(content, part.get_content_subtype())
+    for header in ("Merge-Type", "X-Merge-Type", "Launch-Index"):
+        if header in part:
+            copy[header] = part[header]
+    return copy
 
 
 def _named(part: Message, name: str) -> Message:

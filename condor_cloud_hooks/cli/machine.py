@@ -1,5 +1,6 @@
 """install, uninstall and doctor: the commands about this machine."""
 
+import sys
 from argparse import Namespace
 
 from .. import install as installer
@@ -14,12 +15,25 @@ def install(options: Namespace) -> None:
 
 
 def uninstall(options: Namespace) -> None:
-    removed = installer.uninstall(options.roles or ROLES)
+    roles = set(options.roles or ROLES)
+    leftovers = _leftovers() if (roles - {"node"}) & set(installer.installed_roles()) else []
+    removed = installer.uninstall(roles)
     for drop_in in removed:
         print(f"Removed {drop_in}")
     print(
         "It takes effect when HTCondor next starts, or at `condor_reconfig`." if removed else "Nothing was installed."
     )
+    for sentence in leftovers:
+        print(sentence)
+    if leftovers:
+        print(f"To end an annex sooner: {sys.executable} -m condor_cloud_hooks off NAME")
+
+
+def _leftovers() -> list[str]:
+    from ..manage import leftovers  # Late: a node's install needs no AWS.
+    from ..pool.site import Site
+
+    return list(leftovers.describe(Site.load()))
 
 
 def doctor(options: Namespace) -> int:

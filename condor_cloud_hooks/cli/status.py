@@ -8,8 +8,9 @@ from collections import Counter
 from itertools import groupby
 from typing import Any
 
-from ..annex import format_duration
+from ..annex import NEVER, format_duration
 from ..manage import status
+from ..manage.consoles import Consoles
 from ..manage.ledger import Ledger
 from .common import connect, load_site
 from .output import dollars, printable, say, table, warn
@@ -21,8 +22,9 @@ _HEADER = ("INSTANCE", "TYPE", "STATE", "JOBS", "LEASE", "COST", "REASON")
 def show(options: Namespace) -> None:
     site = load_site()
     account, user = connect(options, site), options.user or site.user
+    consoles = Consoles(account)
     while True:
-        report = status.report(account, site.pool, user, options.name)
+        report = status.report(account, site.pool, user, options.name, consoles)
         ledgers = Ledger.all_of(site, account.region, user)
         scaled = {name: ledger.summary() for name, ledger in ledgers.items() if options.name in (None, name)}
         if options.json:
@@ -53,7 +55,8 @@ def _table(rows: list[status.Row]) -> str:
 
 
 def _cells(row: status.Row) -> tuple[str, ...]:
-    lease = "-" if row.state is status.Phase.ENDED else format_duration(row.lease_left_s)
+    left_s = NEVER if row.lease_left_s is None else row.lease_left_s
+    lease = "-" if row.state is status.Phase.ENDED else format_duration(left_s)
     return row.id, row.type + " spot" * row.spot, row.state, str(row.jobs), lease, _cost(row.cost, row), row.reason
 
 

@@ -20,10 +20,11 @@ def warnings(plan: Plan, waiting: Counter[Needs]) -> Iterator[str]:
     job_time_s = request.duration_s - lease_notice_s(request.duration_s)
     misfits: Counter[str] = Counter()
     for needs, count in waiting.items():
-        same_arch = [shape for shape in plan.shapes if needs.arch.upper() in ("", CONDOR_ARCH[shape.type.arch].upper())]
+        same_arch = [shape for shape in plan.shapes if shape.type.arch in needs.archs]
         if not same_arch:
             wanted = CONDOR_ARCH[plan.shapes[0].type.arch]
-            misfits[f'need Arch {needs.arch}: choose such a type, or require Arch == "{wanted}" in the jobs'] += count
+            needed = " or ".join(CONDOR_ARCH[arch] for arch in needs.archs) or "of another kind"
+            misfits[f'need Arch {needed}: choose such a type, or require Arch == "{wanted}" in the jobs'] += count
         elif not any(
             needs.cpus <= shape.type.cpus
             and needs.gpus <= shape.type.gpus

@@ -7,15 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from ..annex import BOOT_LIMIT_S, MINIMUM_BILLED_S, SWEEP_LAG_S, Tag
+from ..annex import BOOT_LIMIT_S, JOINED, MINIMUM_BILLED_S, NEVER, NOT_IN_POOL, SWEEP_LAG_S, TOKEN_REFUSED, Tag
 from ..aws import instances
 from ..aws.account import Account
 from ..aws.instances import Instance
 from ..condor import CondorError
 from ..pool import slots
+from .consoles import Consoles
 
-# Each console is a call of its own.
-MAX_CONSOLES = 5
 _END_REASONS = {
     "Server.SpotInstanceTermination": "spot interruption",
     "Client.UserInitiatedShutdown": "terminated by `off`, the sweeper or a person",
@@ -28,6 +27,7 @@ class Phase(StrEnum):
     IDLE = "idle"
     BUSY = "busy"
     DRAINING = "draining"
+    CUT_OFF = "cut off"
     MISSING = "missing"
     ENDED = "ended"
 
@@ -43,7 +43,8 @@ class Row:
     reason: str
     jobs: int
     launched_at: float
-    lease_left_s: float
+    # None for a lease that never ends.
+    lease_left_s: float | None
     hourly_price: float | None
     cost: float | None
     # EC2 does not say when an instance shut itself down, so its lease stands in.
@@ -57,28 +58,26 @@ class Report:
     collector_problem: str = ""
 
 
-def report(
-    account: Account, pool: str, user: str, name: str | None, last_words: dict[str, str] | None = None
-) -> Report:
-    """A caller that repeats this passes the same `last_words`, so that every ended node's console is read in time."""
-    last_words = {} if last_words is None else last_words
+def report(account: Account, pool: str, user: str, name: str | None, consoles: Consoles | None = None) -> Report:
+    """A caller that repeats this passes the same `consoles`."""
+    consoles = consoles or Consoles(account)
     with ThreadPoolExecutor() as threads:
         in_pool = threads.submit(slots.nodes, name)
-        found = instances.of_annex(account, pool, user, name)
+        # A terminated instance loses its tags one by one.
+        found = [each for each in instances.of_annex(account, pool, user, name) if each.name or each.exists]
         try:
             nodes, problem = in_pool.result(), ""
         except CondorError as error:
             nodes, problem = None, str(error)
-        now = time.time()
-        rows = sorted((merge(each, nodes, now) for each in found), key=lambda row: (row.annex, row.launched_at, row.id))
-        puzzling = [row for row in rows if row.state in (Phase.BOOTING, Phase.MISSING, Phase.ENDED)]
-        puzzling = [row for row in puzzling if row.id not in last_words]
-        puzzling.sort(key=lambda row: (row.state is Phase.ENDED, -row.launched_at))
-        ids = [row.id for row in puzzling[:MAX_CONSOLES]]
-        said = dict(zip(ids, threads.map(lambda id: instances.console_message(account, id), ids), strict=True))
-    last_words |= {row.id: said[row.id] for row in rows if row.state is Phase.ENDED and row.id in said}
-    said |= last_words
-    return Report([_with_console(row, said.get(row.id, "")) for row in rows], problem)
+    now = time.time()
+    rows = sorted((merge(each, nodes, now) for each in found), key=lambda row: (row.annex, row.launched_at, row.id))
+    newest_first = sorted(rows, key=lambda row: -row.launched_at)
+    absent = [row.id for row in newest_first if row.state in (Phase.BOOTING, Phase.MISSING)]
+    ended = [row.id for row in newest_first if row.state is Phase.ENDED]
+    # The newest may really be booting, so the oldest is asked too.
+    consoles.refresh(list(dict.fromkeys([*absent[-1:], *absent[len(absent) // 2 :][:1], *absent, *ended])))
+    explained = [_with_console(row, consoles, nodes is not None) for row in rows]
+    return Report(_with_shared_cause(explained), problem)
 
 
 def total(dollars: Iterable[float | None]) -> float | None:
@@ -103,7 +102,7 @@ def merge(instance: Instance, nodes: Mapping[str, slots.Node] | None, now: float
         reason=reason,
         jobs=node.jobs if node and state is not Phase.IDLE else 0,
         launched_at=instance.launched_at,
-        lease_left_s=max(0, round(lease_end - now)) if instance.alive else 0,
+        lease_left_s=_left_s(lease_end, now) if instance.alive else 0,
         hourly_price=price,
         cost=price and round(price * billed_s(instance, now) / 3600, 6),
         cost_is_upper_bound=not instance.alive and instance.ended_at is None,
@@ -141,10 +140,33 @@ def _phase(instance: Instance, node: slots.Node | None, pool_known: bool, now: f
     return Phase.MISSING, "the collector has no slot of it"
 
 
-def _with_console(row: Row, message: str) -> Row:
+def _left_s(lease_end: float, now: float) -> float | None:
+    return None if lease_end == NEVER else max(0, round(lease_end - now))
+
+
+def _with_console(row: Row, consoles: Consoles, pool_known: bool) -> Row:
     if row.state is Phase.ENDED:
-        # An ending node's last words explain it; anything earlier may not.
-        return replace(row, reason=message.removeprefix("ending: ")) if message.startswith("ending: ") else row
-    if message and not message.startswith(("registered", "joined")):
+        return replace(row, reason=consoles.last_words(row.id) or row.reason)
+    message = consoles.latest(row.id)
+    if pool_known and message == JOINED:
+        return replace(row, state=Phase.MISSING, reason="it had joined, and the collector no longer lists it")
+    had_joined = JOINED in consoles.messages(row.id)
+    if pool_known and message.startswith(NOT_IN_POOL) and (had_joined or TOKEN_REFUSED in message):
+        return replace(row, state=Phase.CUT_OFF, reason=message.removeprefix(NOT_IN_POOL))
+    if message and not message.startswith(("registered", JOINED)):
         return replace(row, reason=message)
     return row
+
+
+def _with_shared_cause(rows: list[Row]) -> list[Row]:
+    """Few consoles are read. A replaced key that cuts one node off also cuts off all that were launched before it."""
+    refused = [row for row in rows if row.reason.startswith(TOKEN_REFUSED)]
+    if not refused:
+        return rows
+    newest = max(refused, key=lambda row: row.launched_at)
+    return [
+        replace(row, state=Phase.CUT_OFF, reason=f"probably as {newest.id}: {TOKEN_REFUSED}")
+        if row.state in (Phase.BOOTING, Phase.MISSING) and row.launched_at <= newest.launched_at
+        else row
+        for row in rows
+    ]

@@ -16,13 +16,13 @@ class Expression(str):
     """ClassAd code of our own making, as opposed to text."""
 
 
-def publish(attributes: Attributes) -> None:
-    """Put the attributes in every slot ad."""
+def publish(attributes: Attributes, ad_name: str = "") -> None:
+    """Put the attributes in every slot ad. They replace those that this cron last published under that name."""
     code = {
         name: value if isinstance(value, Expression) else condor.literal(value) for name, value in attributes.items()
     }
     lines = [f"{name} = {value}" for name, value in code.items()]
-    print(*lines, "- update:true", sep="\n", flush=True)
+    print(*lines, f"-{ad_name} update:true", sep="\n", flush=True)
 
 
 class Nudger(threading.Thread):

@@ -4,8 +4,6 @@ It reads the lease from the metadata service itself, and trusts nothing that the
 """
 
 import contextlib
-import os
-import signal
 import sys
 import threading
 import time
@@ -13,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..annex import AnnexError, format_time
-from . import discovery, firewall, firmware, joining, paths, poweroff, register, registration, settings, system
+from . import discovery, firewall, firmware, membership, paths, poweroff, register, registration, settings, system
 from .firmware import uptime_s
-from .log import announce, log
+from .log import log
 from .metadata import Metadata, MetadataError
 from .registration import Registration
 
@@ -26,7 +24,6 @@ LEASE_GRACE_S = 15
 CONDOR_GONE_S = 135
 WATCHDOG_HUNG_S = 20
 DAEMONS = ("condor_master", "condor_startd")
-WATCHDOG_MODULE = f"{__package__}.watchdog"
 # The unit does not restart after this status.
 EXIT_DORMANT = 3
 BOOT_LINK = Path("/etc/systemd/system/multi-user.target.wants") / register.DEAD_MAN_UNIT
@@ -79,10 +76,8 @@ class DeadMan:
                 self._heartbeat, self._heartbeat_seen_s = heartbeat, uptime_s()
         if uptime_s() - self._heartbeat_seen_s >= WATCHDOG_HUNG_S:
             self._heartbeat_seen_s = uptime_s()
-            for pid in system.condor_processes_running(WATCHDOG_MODULE):
-                log("the watchdog hangs; killing it, so that the startd starts another")
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+            if system.kill_condor_processes(register.WATCHDOG_MODULE):
+                log("the watchdog hung, and was killed so that the startd starts another")
 
     def _keep_firewall(self, node: Registration, chosen: settings.Settings) -> None:
         """Reloading nftables.service flushes every rule."""
@@ -107,19 +102,6 @@ def _finish_registration(node: Registration | None) -> Registration | None:
     return registration.load()
 
 
-def _explain_absence() -> None:
-    """Say on the console why the node is not in the pool, until it is."""
-    said, wait_s = None, PERIOD_S
-    while said != "":
-        time.sleep(wait_s)
-        node = registration.load()
-        if node and node.instance and not node.unfinished:
-            problem, wait_s = joining.problem(node.instance.id), min(2 * wait_s, 60)
-            if problem != said:
-                announce(f"not in the pool: {problem}" if problem else "joined the pool")
-            said = problem
-
-
 def _start_at_boot(wanted: bool) -> None:
     """Until it is armed, the service starts only with HTCondor: an image may set itself up for as long as it likes."""
     with contextlib.suppress(OSError):
@@ -133,7 +115,7 @@ def main() -> None:
     give_up_at = uptime_s() + HOOK_HEAD_START_S
     while (node := registration.load()) is None and uptime_s() < give_up_at:
         time.sleep(1)
-    threading.Thread(target=_explain_absence, daemon=True).start()
+    threading.Thread(target=membership.keep, daemon=True).start()
     dead_man = None
     while (node := _finish_registration(node)) is None or not node.dormant:
         if node is None and not firmware.metadata_endpoint():

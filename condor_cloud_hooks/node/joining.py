@@ -1,14 +1,18 @@
 """Why a node is not in its pool."""
 
+import re
 import socket
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from .. import condor
-from ..annex import Tag
+from ..annex import TOKEN_REFUSED, Tag
+from .log import log
 
 TIMEOUT_S = 4
 COLLECTOR_PORT = 9618
+UNREACHABLE = "no collector answers: "
+NOT_LISTED = "the collector lists no slot of this node: see StartLog here, and CollectorLog on the central manager"
 
 
 def problem(instance_id: str) -> str:
@@ -25,11 +29,14 @@ def problem(instance_id: str) -> str:
             return ""
         condor.run("condor_ping", "-type", "collector", "ADVERTISE_STARTD", timeout_s=TIMEOUT_S)
     except condor.CondorError as error:
+        log(str(error))
+        if not re.search("AUTHENTICATE|DENIED|(?i:authoriz)", str(error)):
+            return f"{UNREACHABLE}{error}"
         return (
-            f"the collector does not accept this node's token ({error}): "
-            "issue a new one, and run `condor_cloud install central-manager` on the central manager"
+            f"{TOKEN_REFUSED}, as when the pool's signing key was replaced: "
+            "put the old key back or launch a new node, and run `condor_cloud doctor` on the central manager"
         )
-    return "the collector lists no slot of this node: see StartLog here, and CollectorLog on the central manager"
+    return NOT_LISTED
 
 
 def collector_problem(config: dict[str, str]) -> str:
@@ -43,7 +50,7 @@ def collector_problem(config: dict[str, str]) -> str:
             return ""
         except (OSError, ValueError) as error:
             found = (
-                f"the collector {collector} is unreachable ({error}): "
+                f"{UNREACHABLE}{collector} is unreachable ({error}): "
                 "check its address, that it runs, and that its firewall admits this machine"
             )
     return found

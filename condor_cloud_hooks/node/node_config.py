@@ -34,11 +34,11 @@ def render(
     if has_tokens:
         lines.append(f"SEC_TOKEN_SYSTEM_DIRECTORY = {paths.TOKENS}")
     for knob in site:
-        if (match := _POLICY_VARIANT.fullmatch(knob)) and knob != match[1]:
+        if (match := _POLICY_VARIANT.fullmatch(knob)) and knob.removeprefix("STARTD.") != match[1]:
             lines.append(f"{knob} = $(CLOUD_ANNEX_BEFORE_{match[1]}) ($({knob}:undefined))")
-    # The environment beats every file, but not the startd's own form of a knob.
+    # The environment beats every file, but not the startd's own form of a knob, which the drop-in then wraps.
     if "STARTD.START" not in site:
-        lines += [f"STARTD.START = $(CLOUD_ANNEX_BEFORE_START) ($ENV({name}))" for name in _start_variables()]
+        lines += [f"STARTD.START = $ENV({name})" for name in _start_variables()]
     return "\n".join(lines) + "\n"
 
 

@@ -7,6 +7,16 @@ and a later outage of the service cannot lose them.
 from . import cron, registration
 from .registration import Instance
 
+# `condor_drain -start` and runtime config replace START, gate and all. The startd merges this ad into each slot that
+# is then open without the gate. Newer ones never are, as the drop-in adds it to SLOT_REQUIREMENTS_CLAUSES.
+_GATE_FOR_A_REPLACED_START = {
+    "SlotMergeConstraint": cron.Expression(
+        'evalInEachContext(!regexp("AnnexGate|^false", unparse(Requirements), "i")'
+        ' && !regexp("TargetAnnexName.*AnnexReservation", unparse(Start)), {TARGET})[0]'
+    ),
+    "Requirements": cron.Expression('AnnexGate && START && (MY.WithinResourceLimits ?: MY.SlotType == "Static")'),
+}
+
 
 def attributes(instance: Instance) -> cron.Attributes:
     return {
@@ -25,6 +35,7 @@ def main() -> None:
     node = registration.load()
     if node and node.instance:
         cron.publish(attributes(node.instance))
+    cron.publish(_GATE_FOR_A_REPLACED_START, ad_name="Gate")
 
 
 if __name__ == "__main__":

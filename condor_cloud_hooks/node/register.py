@@ -13,13 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import atomic, condor
-from ..annex import REGISTERED_MARK, AnnexError, Knob, Tag
+from ..annex import REGISTERED_MARK, USER_DATA_DONE_MARK, AnnexError, Knob, Tag
 from . import firewall, firmware, node_config, paths, registration, settings, slot_users, system
 from .log import announce
 from .registration import Registration
 
 TIME_LIMIT_S = 120
 DEAD_MAN_UNIT = "condor-cloud-deadman.service"
+WATCHDOG_MODULE = "condor_cloud_hooks.node.watchdog"
 REQUEST_UNIT = "condor-cloud-poweroff.path"
 # Makes the drop-in leave out its own settings, so that what remains is the site's config.
 SITE_ONLY = {"CLOUD_ANNEX_SITE_ONLY": "true"}
@@ -74,6 +75,8 @@ def _refresh(known: Registration | None) -> Registration:
                 node, site = _read_site(node)
             if node.unfinished:
                 raise AnnexError(f"the bundle {url} cannot be used: {node.unfinished}")
+            if Knob.NEEDS_USER_DATA in node.knobs and not Path(USER_DATA_DONE_MARK).exists():
+                raise AnnexError("the user data did not run: the image needs cloud-init")
         except AnnexError as error:
             poweroff.request(str(error))
             raise

@@ -6,6 +6,10 @@ from ..annex import MEMORY_STEP_MIB
 
 # The autoscaler lifts a reservation once it is filled or its jobs have gone. This covers an autoscaler that died.
 LASTS_S = 300
+# A request counts as the slot rounds it, which is also how the autoscaler counted it.
+_CPUS = "quantize(TARGET.RequestCpus, {1})"
+_MEMORY = f"quantize(TARGET.RequestMemory, {{{MEMORY_STEP_MIB}}})"
+_GPUS = "ceiling(TARGET.RequestGpus ?: 0)"
 
 
 def expression(reservation: Sequence[tuple[int, int, int, int]]) -> str:
@@ -13,7 +17,6 @@ def expression(reservation: Sequence[tuple[int, int, int, int]]) -> str:
     turns, used = [], 0
     for cpus, memory_mib, gpus, count in reservation:
         used += cpus * count
-        memory = f"TARGET.RequestMemory <= {memory_mib} && TARGET.RequestMemory > {memory_mib - MEMORY_STEP_MIB}"
-        size = f"TARGET.RequestCpus == {cpus} && {memory} && (TARGET.RequestGpus ?: 0) == {gpus}"
+        size = f"{_CPUS} == {cpus} && {_MEMORY} == {memory_mib} && {_GPUS} == {gpus}"
         turns.append(f"MY.TotalSlotCpus - MY.Cpus < {used} ? ({size}) : ")
     return f"MY.PartitionableSlot =!= true || ({''.join(turns)}true)" if turns else "true"

@@ -10,6 +10,8 @@ from . import system
 PREFIX = "annex-"
 # Above the ranges that distributions and systemd hand out, and below the subordinate ids.
 UID_RANGE = "70000-99999"
+# condor_ssh_to_job needs one. The accounts have no password and no home for a key, so it opens no other way in.
+SHELL = "/bin/bash"
 
 
 def slot_names(config: Mapping[str, str]) -> list[str]:
@@ -25,10 +27,14 @@ def slot_names(config: Mapping[str, str]) -> list[str]:
 
 
 def create(slots: list[str]) -> None:
-    missing = {PREFIX + slot for slot in slots} - {user.pw_name for user in pwd.getpwall()}
-    if missing:
-        lines = [f"r - {UID_RANGE}", *(f'u {name} - "HTCondor annex slot"' for name in sorted(missing))]
+    names = {PREFIX + slot for slot in slots}
+    shells = {user.pw_name: user.pw_shell for user in pwd.getpwall() if user.pw_name in names}
+    if missing := names - shells.keys():
+        lines = [f"r - {UID_RANGE}", *(f'u {name} - "HTCondor annex slot" - {SHELL}' for name in sorted(missing))]
         system.run("systemd-sysusers", "-", stdin="\n".join(lines) + "\n")
+    for name, shell in shells.items():
+        if shell.endswith("/nologin"):  # An image made from a used node can bring such accounts along.
+            system.run("usermod", "--shell", SHELL, name)
 
 
 def _number(text: str) -> int:

@@ -1,8 +1,10 @@
 """The operating system's tools and processes."""
 
+import contextlib
 import os
 import pwd
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -38,8 +40,13 @@ def daemons(*names: str) -> dict[str, int]:
     return {name: pid for pid in _pids() if (name := name_of(pid)) in names and _uid(pid) in (0, condor_uid())}
 
 
-def condor_processes_running(module: str) -> list[int]:
-    return [pid for pid in _pids() if module in _read(pid, "cmdline").split("\0") and _uid(pid) == condor_uid()]
+def kill_condor_processes(module: str) -> bool:
+    """Kills the condor user's processes that run this Python module. False if there were none."""
+    pids = [pid for pid in _pids() if module in _read(pid, "cmdline").split("\0") and _uid(pid) == condor_uid()]
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    return bool(pids)
 
 
 def _pids() -> list[int]:

@@ -5,29 +5,32 @@ from dataclasses import dataclass
 
 from .. import condor
 
-SAMPLE_SIZE = 10_000
-# Empty unless the job names exactly one.
-_ARCH = r'regexps("^(?!.*\bArch\b.*\bArch\b).*\bArch == .(\w+)", unparse(Requirements), "\1", "i")'
-_COLUMNS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGpus", "MaxRuntime", "WantContainer")
+_NUMBERS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGpus", "MaxRuntime")
 
 
 @dataclass(frozen=True)
 class Needs:
-    # HTCondor's name for it; empty for any.
-    arch: str
+    # EC2's names of the architectures that would do.
+    archs: tuple[str, ...]
     cpus: float
     memory_mib: float
     disk_kib: float
     gpus: float
     runtime_s: float
-    container: float
+    container: bool
 
 
 def waiting(owner: str, annex: str) -> Counter[Needs]:
-    """Of the first SAMPLE_SIZE such jobs on this access point."""
+    """Of the jobs on this access point."""
+    from . import queue, requirements  # Late: most commands need no ClassAds.
+
     wants = f"(TargetAnnexName =?= undefined ? MayUseAWS =?= true : TargetAnnexName =?= {condor.literal(annex)})"
-    constraint = f"JobStatus == 1 && Owner == {condor.literal(owner)} && {wants}"
-    columns = [f"isError(real({name})) ? 0 : (real({name}) ?: 0)" for name in _COLUMNS]
-    asked = ("condor_q", "-allusers", "-limit", str(SAMPLE_SIZE), "-constraint", constraint, "-af:t", *columns, _ARCH)
-    rows = (line.split("\t") for line in condor.run(*asked).splitlines())
-    return Counter(Needs(arch.strip(), *map(float, numbers)) for *numbers, arch in rows)
+    constraint = f"JobStatus == {queue.IDLE} && Owner == {condor.literal(owner)} && {wants}"
+    found: Counter[Needs] = Counter()
+    for group in queue.local_groups(constraint, "WantContainer"):
+        cpus, memory_mib, disk_kib, gpus, runtime_s = map(group.number, _NUMBERS)
+        container = group.ad.get("WantContainer") is True
+        found[Needs(requirements.architectures(group.ad), cpus, memory_mib, disk_kib, gpus, runtime_s, container)] += (
+            group.count
+        )
+    return found

@@ -64,6 +64,11 @@ def read(young_after: float | None = None) -> Queue:
     return Queue(groups, problems)
 
 
+def local_groups(constraint: str, *attributes: str) -> list[Group]:
+    """This machine's jobs that meet the constraint."""
+    return [Group(ad, ad["JobCount"]) for ad in _grouped("", constraint, *attributes)]
+
+
 def schedds() -> list[dict[str, Any]]:
     """They are asked by address, as their names need not resolve."""
     return slots.query("schedd", "true", ["Name", "MyAddress"])
@@ -117,7 +122,8 @@ def _give_up_runs(address: str, constraint: str) -> None:
 
 def _grouped(schedd: str, constraint: str, *more: str) -> Iterator[Any]:
     asked = ("-allusers", "-group-by", "-long", "-constraint", constraint, "-attributes", ",".join([*_ALIKE, *more]))
-    return classad2.parseAds(condor.run("condor_q", "-address", schedd, *asked))  # type: ignore[no-any-return]
+    where = ("-address", schedd) if schedd else ()
+    return classad2.parseAds(condor.run("condor_q", *where, *asked))  # type: ignore[no-any-return]
 
 
 def _not_yet_materialized(schedd: str, constraint: str) -> Iterator[Group]:

@@ -1,7 +1,7 @@
-"""The rouser: ends a shadow's needless wait. condor_master runs it on an access point older than HTCondor 24.7.
+"""The rouser: ends a shadow's wait for a run that is known to be over. condor_master runs it on an access point.
 
-A starter that is evicted in mid-transfer reports no exit, so its shadow asks the startd and hears that the job is gone.
-An old shadow then fails to deactivate the claim, which is gone too, and sleeps out the job lease of 40 minutes.
+A starter that dies as its node closes reports no exit. Its shadow then waits out the job lease of 40 minutes, if
+the node is gone before it can ask. Before HTCondor 24.7 it does so even if the node says that the job is gone.
 """
 
 import contextlib
@@ -12,54 +12,112 @@ import subprocess
 import syslog
 import threading
 import time
+from collections import OrderedDict
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from .. import condor
+from .. import condor, tcp
 
 PERIOD_S = 0.5
-ASLEEP_LOOKS = 4
-# Before it sleeps the shadow calls the node, which may take 20 s to fail.
+UNCONNECTED_LOOKS = 4
+# Before it waits the shadow calls the node, which may take 20 s to fail.
 PATIENCE_S = 60
+REMEMBERED_JOBS = 20_000
 # Only an annex node has an instance id for a private network.
 _TOLD_JOB_IS_GONE = re.compile(
     r"\(\d+\.\d+\) \((\d{1,7})\): locateStarter\(\): ClaimId \(<[^>]*&PrivNet=i-[0-9a-f]+[&>].* not found$"
 )
+_LOST_ITS_NODE = re.compile(
+    r"\((\d+\.\d+)\) \((\d{1,7})\): (?:Attempting to locate disconnected starter|Failed to kill starter, sleeping)"
+)
+_CLAIM_RELEASED = re.compile(r"\) Got RELEASE_CLAIM from ")
+_MATCH_DELETED = re.compile(r"\) Match record \(\S+ <[^>]*&PrivNet=(i-[0-9a-f]+)[&>].*, (\d+\.\d+)\) deleted$")
+
+
+class Release(NamedTuple):
+    """A node has given a claim back, which it does only once the claim's starter has exited."""
+
+    node: str
+    at: float
 
 
 def needlessly_waiting(log_line: str) -> int | None:
-    """The shadow's process id."""
+    """The process id of a shadow whose node has said that its job is gone."""
     found = _TOLD_JOB_IS_GONE.search(log_line)
     return int(found[1]) if found else None
 
 
-def _asleep(pid: int) -> bool:
-    """HTCondor sleeps in a select() whose first four arguments are zero. A shadow with a live run watches sockets."""
-    return Path(f"/proc/{pid}/syscall").read_text().split()[1:5] == ["0x0"] * 4
-
-
 def rouse(pid: int) -> None:
-    """Kill it, as it blocks every other signal; the schedd then requeues the job.
+    """Kills the shadow, as it blocks every other signal; the schedd then requeues the job.
 
-    A job can get text into the log, so the line alone is not enough.
+    A job can get text into the logs, so they alone are not enough: a shadow with a live run has a connection.
     """
-    give_up_at, asleep = time.monotonic() + PATIENCE_S, 0
+    give_up_at, unconnected = time.monotonic() + PATIENCE_S, 0
     with contextlib.suppress(OSError):  # It has exited.
         while time.monotonic() < give_up_at and Path(f"/proc/{pid}/comm").read_text() == "condor_shadow\n":
-            asleep = asleep + 1 if _asleep(pid) else 0
-            if asleep == ASLEEP_LOOKS:
+            unconnected = 0 if tcp.connections(pid) else unconnected + 1
+            if unconnected == UNCONNECTED_LOOKS:
                 os.kill(pid, signal.SIGKILL)
                 syslog.syslog(f"condor-cloud rouser: ended the shadow {pid}, whose job had left its annex node")
                 return
             time.sleep(PERIOD_S)
 
 
-def main() -> None:
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    follow = ("tail", "-F", "--lines=0", f"--pid={os.getpid()}", "--", condor.read_config("SHADOW")["SHADOW_LOG"])
-    with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True, errors="replace") as tail:
-        for line in tail.stdout or ():
+def _rouse_if_released(job: str, pid: int, release: Release) -> None:
+    """The job may have started again since, on a claim that still stands."""
+    same_run = f'ShadowBday <= {release.at} && regexp("PrivNet={release.node}[&>]", StartdIpAddr)'
+    try:
+        if condor.run("condor_q", job, "-af", same_run).strip() == "true":
+            rouse(pid)
+    except condor.CondorError as error:  # The shadow's next attempt to reconnect brings it here again.
+        syslog.syslog(f"condor-cloud rouser: {error}")
+
+
+class Rouser:
+    """Joins what the schedd's log says of claims to what the shadows' log says, in whichever order they come."""
+
+    def __init__(self) -> None:
+        self._releases: OrderedDict[str, Release] = OrderedDict()
+        self._waiting_shadows: OrderedDict[str, int] = OrderedDict()
+
+    def follow_schedd(self, log: str) -> None:
+        released = False
+        for line in _follow(log):
+            if released and (match := _MATCH_DELETED.search(line)):
+                self._note(self._releases, match[2], Release(match[1], time.time()))
+            released = bool(_CLAIM_RELEASED.search(line))
+
+    def follow_shadows(self, log: str) -> None:
+        for line in _follow(log):
             if pid := needlessly_waiting(line):
                 threading.Thread(target=rouse, args=(pid,), daemon=True).start()
+            elif lost := _LOST_ITS_NODE.search(line):
+                self._note(self._waiting_shadows, lost[1], int(lost[2]))
+
+    def _note(self, by_job: OrderedDict[str, Any], job: str, value: object) -> None:
+        by_job[job] = value
+        by_job.move_to_end(job)
+        if len(by_job) > REMEMBERED_JOBS:
+            by_job.popitem(last=False)
+        pid, release = self._waiting_shadows.get(job), self._releases.get(job)
+        if pid and release:
+            self._waiting_shadows.pop(job, None)
+            threading.Thread(target=_rouse_if_released, args=(job, pid, release), daemon=True).start()
+
+
+def _follow(log: str) -> Iterator[str]:
+    follow = ("tail", "-F", "--lines=0", f"--pid={os.getpid()}", "--", log)
+    with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True, errors="replace") as tail:
+        yield from tail.stdout or ()
+
+
+def main() -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    rouser = Rouser()
+    schedd_log = condor.read_config("SCHEDD")["SCHEDD_LOG"]
+    threading.Thread(target=rouser.follow_schedd, args=(schedd_log,), daemon=True).start()
+    rouser.follow_shadows(condor.read_config("SHADOW")["SHADOW_LOG"])
 
 
 if __name__ == "__main__":

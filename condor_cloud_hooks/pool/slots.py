@@ -8,12 +8,13 @@ from typing import Any
 from .. import condor
 from ..annex import State
 
-_ATTRIBUTES = "EC2InstanceID AnnexState AnnexReason AnnexIdleSince AnnexLeaseExpires NumDynamicSlots Activity"
+_ATTRIBUTES = "EC2InstanceID AnnexName AnnexState AnnexReason AnnexIdleSince AnnexLeaseExpires NumDynamicSlots Activity"
 QUERY_TIMEOUT_S = 20
 
 
 @dataclass(frozen=True)
 class Node:
+    annex: str
     state: str
     reason: str
     jobs: int
@@ -50,6 +51,7 @@ def nodes(name: str | None = None) -> dict[str, Node]:
         before = found.get(ad["EC2InstanceID"])
         jobs = _number(ad, "NumDynamicSlots") or ad.get("Activity") in ("Busy", "Retiring", "Suspended", "Vacating")
         found[ad["EC2InstanceID"]] = Node(
+            annex=str(ad.get("AnnexName") or ""),
             state=str(ad.get("AnnexState") or ""),
             reason=str(ad.get("AnnexReason") or ""),
             jobs=int(jobs) + (before.jobs if before else 0),

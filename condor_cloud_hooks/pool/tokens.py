@@ -11,9 +11,11 @@ from pathlib import Path
 
 from .. import condor
 from ..annex import AnnexError, Knob, format_duration
+from . import admission
 from .site import Site, login
 
 _RIGHTS = ("-authz", "READ", "-authz", "ADVERTISE_STARTD", "-authz", "ADVERTISE_MASTER")
+ADVERTISING = ("ADVERTISE_STARTD", "ADVERTISE_MASTER")
 _CLOCK_TOLERANCE_S = 60
 
 
@@ -35,8 +37,10 @@ def issue(site: Site, expires_at: float) -> Token:
     lifetime_s = math.ceil(expires_at - time.time())
     asked = (*_RIGHTS, "-lifetime", str(lifetime_s))
     is_admin = os.geteuid() == 0
-    if is_admin and os.access(site.config.get("SEC_TOKEN_POOL_SIGNING_KEY_FILE", ""), os.R_OK):
-        text = condor.run("condor_token_create", "-identity", f"condor-annex@{site.config['TRUST_DOMAIN']}", *asked)
+    key = site.config.get("SEC_TOKEN_ISSUER_KEY", "POOL")
+    if is_admin and os.access(_key_file(site, key), os.R_OK):
+        identity = f"condor-annex@{site.config['TRUST_DOMAIN']}"
+        text = condor.run("condor_token_create", "-key", key, "-identity", identity, *asked)
     else:
         try:
             text = condor.run("condor_token_fetch", "-type", "collector" if is_admin else "schedd", *asked)
@@ -56,6 +60,12 @@ def issue(site: Site, expires_at: float) -> Token:
     return token
 
 
+def _key_file(site: Site, name: str) -> str:
+    if name == "POOL":
+        return site.config.get("SEC_TOKEN_POOL_SIGNING_KEY_FILE", "")
+    return f"{site.config['SEC_PASSWORD_DIRECTORY']}/{name}"
+
+
 def _require_accepted(token: Token) -> None:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "token").touch(0o600)
@@ -65,10 +75,22 @@ def _require_accepted(token: Token) -> None:
             "_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS",
             "_CONDOR_SEC_PASSWORD_DIRECTORY": os.devnull,
         }
-        try:
-            condor.run("condor_ping", "-type", "collector", "ADVERTISE_STARTD", env=only_this)
-        except condor.CondorError as error:
-            mend = "run `condor_cloud install central-manager` and `condor_reconfig` on the central manager"
-            if token.personal:
-                mend = f"have the pool's admin add {login()} to {Knob.LAUNCHERS}, or launch as root"
-            raise AnnexError(f"the collector does not let {token.identity} add nodes: {mend} ({error})") from None
+        for level in ADVERTISING:
+            try:
+                condor.run("condor_ping", "-type", "collector", level, env=only_this)
+            except condor.CondorError as error:
+                mend = _mend(token, level)
+                raise AnnexError(f"the collector does not let {token.identity} add nodes: {mend} ({error})") from None
+
+
+def _mend(token: Token, level: str) -> str:
+    if missing := admission.missing_method(level):
+        return missing
+    if token.identity in admission.collectors_value("CLOUD_ANNEX_IDENTITIES").replace(",", " ").split():
+        return (
+            "on the central manager, run `condor_cloud doctor`, and check that it has this machine's signing key "
+            "and TRUST_DOMAIN, and that no DENY_ knob covers that name"
+        )
+    if token.personal:
+        return f"have the pool's admin add {login()} to {Knob.LAUNCHERS}, or launch as root"
+    return "run `condor_cloud install central-manager` and `condor_reconfig` on the central manager"

@@ -2,20 +2,16 @@
 
 import functools
 import math
-import re
 import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import classad2
-
-from ..annex import CONDOR_ARCH, SYSTEM_DISK_GIB
+from ..annex import SYSTEM_DISK_GIB
+from ..pool import requirements
 from ..pool.queue import Group
 from . import demand, offers, planner
 from .model import Limits, Offer, Plan, Size
-
-_ARCH_TEST = re.compile(r"(?i)\b(?:TARGET\.)?Arch\s*(?:==|!=|=\?=|=!=|is|isnt)\s*\"[^\"]*\"")
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ def estimate(groups: Sequence[Group], on_offer: Sequence[Offer], limits: Limits)
 
     def match(group: Group) -> tuple[Size, frozenset[str] | None] | str:
         size = demand.size_of(group)
-        archs = _architectures(str(group.ad.lookup("Requirements")) if "Requirements" in group.ad else "")
+        archs = requirements.architectures(group.ad)
         return (size, types_of(archs)) if size else "their requests are negative, or not numbers by themselves"
 
     waiting = demand.sort_out(groups, match, time.time())
@@ -42,18 +38,3 @@ def estimate(groups: Sequence[Group], on_offer: Sequence[Offer], limits: Limits)
     for count, reason in plan.unplaced.values():
         waiting.excluded[reason] += count
     return Estimate(plan, waiting.excluded)
-
-
-@functools.cache
-def _architectures(requirements: str) -> tuple[str, ...]:
-    """Those for which the requirements are not false, with all else unknown."""
-    if not _ARCH_TEST.search(requirements):
-        return tuple(CONDOR_ARCH)
-    expression = classad2.ExprTree(
-        re.sub(
-            r"(?i)\b(MY|TARGET)\.", "", re.sub(r"(?i)[\w.]+ (is|isnt|=\?=|=!=) (?!\")\w+", "undefined", requirements)
-        )
-    )
-    return tuple(
-        arch for arch, name in CONDOR_ARCH.items() if expression.eval(classad2.ClassAd({"Arch": name})) is not False
-    )

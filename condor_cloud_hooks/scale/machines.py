@@ -33,6 +33,9 @@ _CONTAINERS = dict.fromkeys(
     ("HasContainer", "HasSingularity", "HasDocker", "HasDockerURL", "HasSIF", "HasSandboxImage"), True
 )
 _OF_ONE_NODE = re.compile(r"(?i)Annex(VacateAt|Reservation|Reason)|MyAddress|.*ClaimId.*|Capability")
+_OF_ONE_QUERY = {"JobCount", "JobIds", "Id", "ServerTime"}
+# A partitionable slot takes no job that leaves one of these out.
+_NEEDED_REQUESTS = {"RequestCpus": "request_cpus", "RequestMemory": "request_memory", "RequestDisk": "request_disk"}
 _OF_ONE_TYPE = re.compile(r"(?i).*GPU.*|CUDA.*|Microarch|has_.*|CpuModel.*|CpuFamily")
 
 
@@ -93,6 +96,8 @@ class Machines:
         size = offer.size
         ad.update({"Cpus": size.cpus, "Memory": size.memory_mib, "GPUs": size.gpus, "Disk": size.disk_mib * 1024})
         ad.update({f"Total{name}": ad[name] for name in ("Cpus", "Memory", "GPUs", "Disk")})
+        if offer.type not in self._seen:
+            ad["AvailableGPUs"] = [{}] * size.gpus
         ad.update({**self._facts, "Arch": CONDOR_ARCH[offer.arch], "CloudVMType": offer.type, "AnnexState": "Open"})
         for name, tag in (("AnnexName", Tag.NAME), ("AnnexOwners", Tag.OWNERS)):
             ad[name] = classad2.ExprTree(literal(tags.get(tag)))
@@ -104,16 +109,11 @@ class Machines:
         if name in self._seen or "RequireGPUs" not in group.ad:
             return group.ad
         job = classad2.ClassAd(str(group.ad))
-        trusting = re.sub(
-            r"(?i)countMatches\(MY\.RequireGPUs, ?TARGET\.AvailableGPUs\)",
-            "TARGET.GPUs",
-            str(job.lookup("Requirements")),
-        )
-        job["Requirements"] = classad2.ExprTree(trusting)
+        job["RequireGPUs"] = True
         return job
 
     def match(self, group: Group) -> tuple[Size, frozenset[str] | None] | str:
-        key = re.sub(r"(?m)^\s*(JobCount|JobIds|Id|ServerTime) = .*", "", str(group.ad))
+        key = str(classad2.ClassAd({name: group.ad.lookup(name) for name in group.ad if name not in _OF_ONE_QUERY}))
         if key not in self._answers or "time()" in key.lower():
             if len(self._answers) > 10_000:
                 self._answers.clear()
@@ -121,6 +121,11 @@ class Machines:
         return self._answers[key]
 
     def _match(self, group: Group) -> tuple[Size, frozenset[str] | None] | str:
+        for name, command in _NEEDED_REQUESTS.items():
+            if name not in group.ad or group.number(name) < 0:
+                return f"their {command} is undefined or negative"
+        if group.number("RequestGpus") % 1:
+            return "their request_gpus is not a whole number"
         size = size_of(group)
         fitting = [offer for offer in self._offers.values() if size is None or size.copies_in(offer.size)]
         if size and not fitting:

@@ -1,5 +1,6 @@
 """Waiting jobs from the output of `condor_q -json`."""
 
+import functools
 import json
 import re
 from collections import Counter
@@ -9,7 +10,6 @@ from typing import Any
 import classad2
 
 from ..annex import AnnexError
-from ..bundle import decode
 from ..pool.queue import Group
 
 MAX_FILE_BYTES = 2**30
@@ -22,9 +22,9 @@ def read(file: Path) -> list[Group]:
         raise AnnexError(
             f"{file} is over 1 GiB: add `-attributes {','.join(_WANTED)},MemoryUsage,ImageSize,DiskUsage` to condor_q"
         )
-    text, decoder = decode(file.read_bytes(), str(file)), json.JSONDecoder(strict=False)
+    # HTCondor passes a job's text on in whatever encoding it was submitted.
+    text, decoder = file.read_text(encoding="utf-8-sig", errors="replace"), json.JSONDecoder(strict=False)
     alike: Counter[tuple[tuple[str, Any], ...]] = Counter()
-    references: dict[str, list[str]] = {}
     position = 0
     try:
         # Ads are read one at a time, and each access point of `condor_q -global` has a list of its own.
@@ -32,7 +32,7 @@ def read(file: Path) -> list[Group]:
             ad, position = decoder.raw_decode(text, found.start())
             if not isinstance(ad, dict):
                 raise json.JSONDecodeError("Expecting a job's ad", text, found.start())
-            alike[_significant({name.lower(): value for name, value in ad.items()}, references)] += 1
+            alike[_significant({name.lower(): value for name, value in ad.items()})] += 1
         if text.lstrip().startswith("[") and not text[position:].strip().endswith("]"):
             raise json.JSONDecodeError("It is cut off", text, len(text))
     except json.JSONDecodeError as error:
@@ -42,17 +42,26 @@ def read(file: Path) -> list[Group]:
     return [Group(_ad(attributes, file), count) for attributes, count in alike.items()]
 
 
-def _significant(ad: dict[str, Any], references: dict[str, list[str]]) -> tuple[tuple[str, Any], ...]:
-    """The requests, and whatever they refer to."""
+def _significant(ad: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
+    """The requests and requirements, and whatever they refer to."""
     names, kept = [name.lower() for name in _WANTED], {}
     while names:
         if (name := names.pop()) not in kept and isinstance(value := ad.get(name), str | int | float):
             kept[name] = value
-            if name != "requirements" and isinstance(value, str):
-                if value not in references:
-                    references[value] = re.findall(r"[a-z_]\w*", value.lower())
-                names += references[value]
+            if isinstance(value, str):
+                names += _references(value)
     return tuple(kept.items())
+
+
+@functools.lru_cache(maxsize=10_000)
+def _references(value: str) -> tuple[str, ...]:
+    if not (expression := _EXPRESSION.fullmatch(value)):
+        return ()
+    try:
+        names = classad2.ClassAd().externalRefs(classad2.ExprTree(expression[1]))
+    except (classad2.ClassAdException, ValueError):  # It is named as damaged once its ad is made.
+        return ()
+    return tuple(name.lower().removeprefix("my.") for name in names)
 
 
 def _ad(attributes: tuple[tuple[str, Any], ...], file: Path) -> Any:

@@ -35,7 +35,8 @@ class Metrics(Collector):
         for annex in figures["annexes"]:
             for state, count in annex["states"].items():
                 nodes.add_metric([annex["name"], state], count)
-            ends = [figures["as_of"] + node["lease_left_s"] for node in annex["nodes"] if node["state"] != "ended"]
+            left_s = [node["lease_left_s"] for node in annex["nodes"] if node["state"] != "ended"]
+            ends = [figures["as_of"] + seconds for seconds in left_s if seconds is not None]
             values = annex | {
                 "budget": (annex["autoscaler"] or {}).get("budget"),
                 "first_lease_end": min(ends, default=None),

@@ -11,6 +11,7 @@ from ..annex import AnnexError
 from ..aws.account import Account
 from ..aws.errors import AWS_ERRORS, explain
 from ..manage import status
+from ..manage.consoles import Consoles
 from ..manage.ledger import Ledger
 from ..manage.status import Phase, Row
 from ..pool import queue
@@ -24,7 +25,7 @@ ANY_ANNEX = ""
 class Overview:
     def __init__(self, account: Account, site: Site, user: str) -> None:
         self._account, self._site, self._user = account, site, user
-        self._last_words: dict[str, str] = {}
+        self._consoles = Consoles(account)
         self._history: deque[tuple[int, int, int, int]] = deque(maxlen=HISTORY_POINTS)
         # Of the node time since this process started.
         self._paid_s: defaultdict[str, float] = defaultdict(float)
@@ -42,7 +43,7 @@ class Overview:
     def refresh(self) -> None:
         """After a failure the last figures stay, with their age."""
         try:
-            report = status.report(self._account, self._site.pool, self._user, None, self._last_words)
+            report = status.report(self._account, self._site.pool, self._user, None, self._consoles)
             problems = [f"The collector is unreachable: {report.collector_problem}"] * bool(report.collector_problem)
             if not problems or self.figures["as_of"] is None:
                 jobs = queue.Queue([], []) if problems else queue.read()

@@ -1,7 +1,8 @@
 "use strict";
 // Names and reasons come from users and nodes, so they only ever become text nodes.
 const POLL_MS = 5000, FIRST_ROWS = 50, SHOWN_DECISIONS = 5;
-const STATE_ORDER = ["missing", "draining", "booting", "busy", "idle", "ended"];
+const STATE_ORDER = ["cut off", "missing", "draining", "booting", "busy", "idle", "ended"];
+const stateClass = (state) => (state === "cut off" ? "missing" : state);
 const expanded = new Set();
 let figures = null, serverProblem = "", clockOffset = 0;
 
@@ -47,8 +48,9 @@ function chart(history) {
 
 function nodeRow(node) {
   const lease = el("td", "–");
-  if (node.state !== "ended") lease.dataset.until = figures.as_of + node.lease_left_s;
-  return el("tr", el("td", node.id), el("td", node.type + (node.spot ? " spot" : "")), el(`td.${node.state}`, node.state),
+  if (node.lease_left_s === null) lease.textContent = "never";
+  else if (node.state !== "ended") lease.dataset.until = figures.as_of + node.lease_left_s;
+  return el("tr", el("td", node.id), el("td", node.type + (node.spot ? " spot" : "")), el(`td.${stateClass(node.state)}`, node.state),
     el("td", node.jobs), lease, el("td", cost(node.cost, node.cost_is_upper_bound)), el("td", node.reason));
 }
 
@@ -79,7 +81,7 @@ function annexCard(annex) {
     "Spent": cost(annex.spent, annex.spent_is_upper_bound) + (budget === null ? "" : ` of ${dollars(budget)}`),
     "Paid time that ran jobs": annex.used_share === null ? "–" : `${Math.round(100 * annex.used_share)}%`,
   };
-  const states = Object.entries(annex.states).filter(([, count]) => count).map(([state, count]) => el(`span.${state}`, `${count} ${state}`));
+  const states = Object.entries(annex.states).filter(([, count]) => count).map(([state, count]) => el(`span.${stateClass(state)}`, `${count} ${state}`));
   return el("section", el("div.heading", el("h2", annex.name), states),
     el("dl", Object.entries(facts).map(([name, value]) => el("div", el("dt", name), el("dd", value)))),
     nodeTable(annex), autoscaler(annex.autoscaler), el("h3", "To extend or stop it"), annex.commands.map((text) => el("code", text)));

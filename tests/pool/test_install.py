@@ -3,10 +3,11 @@
 import pytest
 
 from testcloud import images
+from testcloud.aws.records import Record
 from testcloud.waiting import wait_for
-from tests.pool.support import ANNEX, OPEN
+from tests.pool.support import ANNEX, OPEN, both_versions, watchdog_pid
 
-OURS = "find /etc /usr/local -path '*cloud*' ! -name '*testcloud*' | sort"
+OURS = "find /etc /usr/local /usr/bin -path '*cloud*' ! -name '*testcloud*' | sort"
 PIP = "/srv/env/bin/pip install --quiet --no-index --find-links /opt/wheels"
 
 
@@ -71,7 +72,7 @@ def test_doctor_names_each_fault_and_its_mend(cloud, pool):
     broken.write("/etc/condor/cloud-annex/last.d/zz.conf", "START = true\n")
     broken.write("/usr/local/libexec/condor-cloud/probe", "")
     broken.metadata.clock_offset_s = 7300
-    pool.head.configure("SCHEDD.JOB_TRANSFORM_NAMES = Site")
+    pool.head.write("/etc/condor/cloud-annex/last.d/zz.conf", "JOB_TRANSFORM_NAMES = Site\n")
     expected = {
         hidden: ["InstanceMetadataTags=enabled"],
         broken: ["FAIL  token", "FAIL  collector", "`START = true`", "2h1m off", "probe is missing or changed"],
@@ -81,3 +82,59 @@ def test_doctor_names_each_fault_and_its_mend(cloud, pool):
         done = host.attempt("condor_cloud doctor")
         assert done.returncode == 1
         assert [finding for finding in findings if finding not in done.stdout] == [], done.stdout
+
+
+def upgrade(host):
+    """Each of the package's processes leaves a mark from now on."""
+    mark = "import os; os.access('/srv/marks', os.W_OK) and open(f'/srv/marks/{os.getpid()}', 'w').close()"
+    package = f"{images.VENV}/lib/python3*/site-packages/condor_cloud_hooks"
+    host.run(f"mkdir -m 777 /srv/marks; tee -a {package}/__init__.py", stdin=f"{mark}\n")
+
+
+def runs_only_new_code(host, module):
+    pids = host.attempt(f"pgrep -f 'python.* -m [c]ondor_cloud_hooks.{module}'").stdout.split()
+    return len(pids) == 1 and host.path(f"/srv/marks/{pids[0]}").exists()
+
+
+@both_versions
+def test_upgrade_replaces_every_daemon_and_keeps_the_job(cloud, pool):
+    head, node = pool.head, cloud.launch("a")
+    head.configure("CLOUD_ANNEX_AUTOSCALE = idle\nCLOUD_ANNEX_AUTOSCALE_idle = --help")
+    head.run("condor_reconfig")
+    job = pool.submit("until [ -e /srv/done ]; do sleep 0.5; done", ANNEX).wait_until_running()
+    wait_for("the supervisor", lambda: head.attempt("pgrep -f '[c]li.supervisor'").stdout)
+    wait_for("the watchdog", lambda: watchdog_pid(node))
+    for host in (head, node):
+        upgrade(host)
+        assert "run `condor_cloud install" in host.attempt("condor_cloud doctor").stdout
+    head.install("access-point")
+    node.install("node")
+    assert "older build or config: run `condor_reconfig`" in head.attempt("condor_cloud doctor").stdout
+
+    head.run("condor_reconfig")
+    daemons = {head: ("pool.waker", "pool.rouser", "cli.supervisor"), node: ("node.watchdog", "node.deadman")}
+    for host, modules in daemons.items():
+        for module in modules:
+            wait_for(module, lambda host=host, module=module: runs_only_new_code(host, module))
+        host.run("condor_cloud doctor")
+    node.write("/srv/done", "")
+    job.wait_until_done()
+    assert len(job.slots) == 1
+
+
+def test_uninstall_names_what_still_runs_and_how_it_ends(cloud, pool):
+    node = cloud.launch("physics", LeaseExpires="2100-01-01T00:00:00Z")
+    tags = {"htcondor:AnnexName": "late", "htcondor:Pool": pool.head.address, "htcondor:Duration": "never"}
+    booting = cloud.aws.ec2.add(Record("m5.large", "us-east-1a", {"ImageId": "ami-0"}, tags))
+    pool.slot(node.id, OPEN)
+    said = cloud.run_cli("uninstall access-point")
+    assert (
+        f"'physics' still runs 1 node(s): {node.id}. Each ends at its idle timeout, or at its lease's end, by 2100"
+        in said
+    )
+    assert (
+        f"'late' still runs 1 node(s): {booting.id}. Each ends at its idle timeout, and at least one has no lease"
+        in said
+    )
+    without_aws = pool.head.run("condor_cloud uninstall")
+    assert (node.id in without_aws, "AWS could not be asked" in without_aws) == (True, True)

@@ -6,7 +6,7 @@ import pytest
 
 from condor_cloud_hooks.pool.rouser import needlessly_waiting
 from testcloud.network import shape
-from testcloud.pool import IDLE
+from testcloud.pool import IDLE, RUNNING
 from testcloud.waiting import wait_for
 from tests.pool.support import ANNEX, KEEPS_STATE, OPEN, SLACK_S, assert_ends_at, both_versions
 
@@ -81,3 +81,32 @@ def test_rouser_spares_a_live_shadow_whatever_the_log_says(pool, node):
     pool.head.run("cat >> /var/log/condor/ShadowLog", stdin=f"{line}\n")
     job.wait_until_done()
     assert len(job.slots) == 1
+
+
+@both_versions
+def test_job_whose_claim_goes_as_it_starts_is_idle_within_a_minute(cloud, pool):
+    head = pool.head
+    head.write(
+        "/srv/shadow",
+        '#!/bin/sh\nwhile [ -e /srv/pause ]; do sleep 0.1; done\nexec /usr/sbin/condor_shadow "$@"\n',
+        0o755,
+    )
+    head.configure("SHADOW = /srv/shadow")
+    head.run("condor_reconfig")
+    draining, cut_off = cloud.launch("draining"), cloud.launch("cut-off")
+    accepted = pool.submit("sleep 600", '+TargetAnnexName = "draining"').wait_until_running()
+    unreachable = pool.submit("sleep 600", '+TargetAnnexName = "cut-off"').wait_until_running()
+    head.write("/srv/pause", "")
+    refused = pool.submit("sleep 600", '+TargetAnnexName = "draining"')
+    wait_for("the claim", lambda: refused.status == RUNNING)
+
+    # The starter dies without a word, and the node is gone before the shadow can ask it.
+    head.run("pkill -STOP -x condor_shadow")
+    draining.run("pkill -KILL -x condor_starter; pkill -x sleep; true")
+    draining.tag(Stop="drain")
+    draining.wait_for_power_off()
+    cut_off.pull_plug()
+    head.run("rm /srv/pause; pkill -CONT -x condor_shadow")
+    wait_for("the jobs to be idle", lambda: accepted.status == refused.status == IDLE, 60)
+    # No node has given this claim back, so for all that the pool knows its job runs on.
+    assert (unreachable.status, "Job was held" in accepted.read("log")) == (RUNNING, False)

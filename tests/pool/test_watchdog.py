@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from testcloud.pool import IDLE
 from testcloud.waiting import wait_for
 from tests.pool.support import (
     ANNEX,
@@ -136,6 +137,8 @@ def test_stop_drain_lets_the_job_finish(cloud, pool):
     late = pool.submit("true", ANNEX)
     job.wait_until_done()
     assert_ends_at(node, time.time())
+    # The schedd may have offered it the old claim. The shadow takes 10 s to accept the refusal.
+    wait_for("the late job to be idle", lambda: late.status == IDLE, 60)
     assert_never_started(pool, late)
 
 

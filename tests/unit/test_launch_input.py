@@ -1,5 +1,7 @@
+import base64
 import email
 import gzip
+import quopri
 from types import SimpleNamespace
 
 import pytest
@@ -25,7 +27,7 @@ def parts(own):
     ids=range(4),
 )
 def test_users_script_runs_between_the_install_and_the_start(saved):
-    arm, _install, own, _start = parts(saved)
+    arm, _install, _hold, own, _start = parts(saved)
     assert (arm[0], own) == ("cloud-boothook", ("x-shellscript", SCRIPT))
 
 
@@ -54,3 +56,34 @@ def test_no_choice_of_the_fleet_costs_more_than_the_stated_most(cpus, kinds, dic
         started.append(dice.choice(kinds))
     most = Plan(Request("a", cpus, by_cpus=True), None, shapes, BUILD, b"").highest_hourly_cost
     assert sum(price for _, price in started) <= most * (1 + 1e-9)
+
+
+def mime(headers, body):
+    return b'Content-Type: multipart/mixed; boundary="B"\n\n--B\nContent-Type: %b\n\n%b\n--B--\n' % (headers, body)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        mime(b"text/x-shellscript", SCRIPT),
+        mime(b'text/x-shellscript; charset="us-ascii"', SCRIPT),
+        b"\xef\xbb\xbf" + mime(b"text/x-shellscript; charset=utf-8", SCRIPT).replace(b"\n", b"\r\n"),
+        mime(b"text/x-shellscript; charset=iso-8859-1", SCRIPT.decode().encode("latin-1")),
+        mime(b"text/x-shellscript\nContent-Transfer-Encoding: base64", base64.b64encode(SCRIPT)),
+        mime(b"text/x-shellscript\nContent-Transfer-Encoding: quoted-printable", quopri.encodestring(SCRIPT)),
+        mime("text/x-shellscript\nContent-Disposition: attachment; filename=Zoë\nX-By: Zoë".encode(), SCRIPT),
+    ],
+    ids=range(7),
+)
+def test_mime_part_arrives_as_it_was_meant_in_any_encoding(saved):
+    assert ("x-shellscript", SCRIPT) in parts(saved)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [mime(b"text/x-shellscript", b"\xeb"), mime(b"text/plain; charset=klingon", b"a"), mime(b"text/plain", b"")[:-8]],
+    ids=range(3),
+)
+def test_unreadable_mime_is_refused(saved):
+    with pytest.raises(AnnexError, match="user data"):
+        parts(saved)

@@ -17,7 +17,7 @@ JOB = {"JobStatus": 1, "RequestCpus": 1, "RequestMemory": 8192, "Requirements": 
 def run(tmp_path, capsys):
     def run(offers=OFFERS, jobs=json.dumps([JOB]), *options):  # noqa: B008
         (tmp_path / "offers").write_bytes(offers.encode())
-        (tmp_path / "jobs").write_bytes(jobs.encode())
+        (tmp_path / "jobs").write_bytes(jobs.encode(errors="surrogateescape"))
         status = main(["plan", "--json", "--offers", f"{tmp_path}/offers", "--jobs", f"{tmp_path}/jobs", *options])
         out, err = capsys.readouterr()
         return err if status else json.loads(out)
@@ -97,3 +97,30 @@ def test_limit_leaves_jobs_unplaced(run):
         0.26,
         [{"count": 3, "reason": "the limit on hourly cost is reached"}],
     )
+
+
+@pytest.mark.parametrize(
+    ("requirements", "bought"),
+    [
+        ("Site =?= toLower(MY.Site)", "r.arm"),
+        ('Site =?= toLower(MY.Site) && Arch == "X86_64"', "r.x"),
+        ('TARGET.Site =?= toLower(MY.Site) && TARGET.Arch == "X86_64"', "r.x"),
+        ('member(target.arch, {"X86_64", "INTEL"}) && TARGET.HasFoo is true', "r.x"),
+        ('regexp("^x86", TARGET.Arch, "i")', "r.x"),
+        ("TARGET.Arch == MY.WantedArch", "r.x"),
+        ('TARGET.Name != "Arch == \\"X86_64\\""', "r.arm"),
+        ('TARGET.Arch == "X86_64" || TARGET.HasEmulator is true', "r.arm"),
+        ("true", "r.arm"),
+    ],
+)
+def test_requirements_are_evaluated_for_the_architecture(run, requirements, bought):
+    job = JOB | {"Site": "UW", "WantedArch": "X86_64", "Requirements": f"/Expr({requirements})/"}
+    assert run(jobs=json.dumps([job]))["launch"] == [{"instance_type": bought, "count": 1}]
+
+
+def test_job_text_need_not_be_utf8(run):
+    job = JOB | {
+        "Site": "Zo\udceb",
+        "Requirements": X86.replace("/Expr(", '/Expr(TARGET.By =!= "\udceb" && MY.Site != "" && '),
+    }
+    assert run(jobs=json.dumps([job], ensure_ascii=False)) == run()

@@ -1,4 +1,4 @@
-# Installs what the image lacks. HTCondor stays masked until start.sh, so that it first starts with the drop-ins.
+# Installs what the image lacks. HTCondor is masked meanwhile, so that it first starts with the drop-ins.
 [ -e "/etc/condor/config.d/50-cloud-annex-$FIRST_ROLE.conf" ] && exit 0
 
 fail() {
@@ -32,3 +32,4 @@ echo "$SHA256  /run/$WHEEL" | sha256sum --check || fail "the build in S3 is not 
     printf '%s\n' "$CONFIG" >/etc/condor/config.d/40-cloud-annex-launch.conf &&
     /opt/condor-cloud/bin/condor_cloud install $ROLES
 } || fail "the hooks could not be installed: $(last_words)"
+systemctl unmask condor
