@@ -38,7 +38,7 @@ def prepare(job: JobAd, config: Mapping[str, str]) -> dict[str, str | int | None
     atomic.write(folder / ticket.FILE_NAME, _issue_ticket(job, config).dumps(), 0o600)
     atomic.write(folder / ticket.PLUGIN_NAME, build_plugin(), 0o755)
     attributes: dict[str, str | int | None] = {
-        "TransferCheckpoint": ticket.PLUGIN_NAME,
+        "TransferCheckpoint": ticket.FILE_NAME,
         # Some starters run a plug-in by the very path given here, so it is the one in the job's folder.
         "TransferPlugins": f"{job.string('TransferPlugins')};{ticket.SCHEME}={ticket.PLUGIN_NAME}",
         "HookKeyword": job.string("CloudAnnexHookKeyword"),

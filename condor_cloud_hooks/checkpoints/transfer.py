@@ -1,7 +1,7 @@
 """The file transfer plug-in. The starter runs it in the job's folder: before the job starts, and at each checkpoint.
 
-HTCondor would hand it single files, without their modes, folders or links. So the job's ad lists only the plug-in
-itself as the checkpoint. The plug-in archives the real one, and rewrites the manifest before the starter sends that.
+HTCondor would hand it single files, without their modes, folders or links. So the job's ad lists only the ticket
+as a stand-in. The plug-in archives the real one, and rewrites the manifest before the starter sends that.
 """
 
 import argparse
@@ -55,7 +55,7 @@ def restore(run: Ticket) -> None:
         entries, remote = manifest.read(manifest_file), Remote(run, number)
         if manifest.parts(entries):
             archive.unpack(cast("IO[bytes]", PartReader(remote, manifest.parts(entries))))
-        elif ticket.PLUGIN_NAME in manifest.top_files(entries):
+        elif ticket.FILE_NAME in manifest.top_files(entries):
             raise Damaged("its upload never began")
         else:
             _restore_single_files(remote, [entry for entry in entries if not _NOT_THE_JOBS.fullmatch(entry.name)])

@@ -400,7 +400,11 @@ def test_who_gets_the_store(cloud, pool, store):
     cloud.run_cli("checkpoints --prune")
     assert store.objects() == [elsewhere]
 
-    head.configure("SHADOW_JOB_HOOK_KEYWORD = SITE", "94-site")
+    obstacles = {"USE_SHARED_PORT": "1 > 2", "ALTERNATE_JOB_SPOOL": '"/srv"', "SHADOW_JOB_HOOK_KEYWORD": "SITE"}
+    for knob, value in obstacles.items():
+        head.configure(f"{knob} = {value}", "94-site")
+        assert knob in head.run("condor_config_val CLOUD_ANNEX_STORE_OBSTACLE")
+        assert "SIGNER" not in head.run("condor_config_val DAEMON_LIST")
     head.run("condor_reconfig")
     submitted = pool.submit_file(SCRIPT, *CHECKPOINTS)
     wait_for("the warning", lambda: "shuts out the store's" in head.attempt("condor_submit", "alice", submitted).stderr)

@@ -77,8 +77,8 @@ def starters_manifest(files):
 
 def save(run=TICKET):
     """As the starter would. Returns the manifest that goes to the access point."""
-    MANIFEST.write_bytes(starters_manifest({ticket.PLUGIN_NAME: b""}))
-    Path(ticket.PLUGIN_NAME).touch()
+    MANIFEST.write_bytes(starters_manifest({ticket.FILE_NAME: b""}))
+    Path(ticket.FILE_NAME).touch()
     transfer.save(run)
     return MANIFEST.read_bytes()
 
@@ -135,7 +135,7 @@ def test_failed_upload_leaves_no_manifest_to_resume_from(store):
 
 def test_upload_that_never_began_is_not_taken_for_an_empty_checkpoint(store):
     with pytest.raises(remote.Damaged, match="never began"):
-        start_elsewhere(starters_manifest({ticket.PLUGIN_NAME: b""}))
+        start_elsewhere(starters_manifest({ticket.FILE_NAME: b""}))
 
 
 def test_job_that_lists_nothing_keeps_its_earlier_files_and_leaves_out_inputs_and_secrets(store):
