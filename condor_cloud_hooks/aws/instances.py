@@ -14,6 +14,7 @@ from .account import Account
 from .errors import code_of, explain
 
 PAGE_SIZE = 1000
+_MAX_FILTER_VALUES = 200
 _NOT_GONE = ["pending", "running", "stopping", "stopped"]
 _ONE_BAD_ID = re.compile(r"InvalidInstanceID.*|IncorrectInstanceState|OperationNotPermitted")
 
@@ -52,15 +53,26 @@ class Instance:
         return self.state in _NOT_GONE
 
     @property
+    def ended_itself(self) -> bool:
+        return self.end_code == "Client.InstanceInitiatedShutdown"
+
+    @property
     def lease_end(self) -> float:
         return lease_end(self.tags, self.launched_at)
 
 
 def with_tags(account: Account, tags: Mapping[Tag, str]) -> list[Instance]:
-    """Ended ones too, for the hour or so that EC2 lists them."""
+    """Ended ones too, while they have their tags: those can go at any time, and not all at once."""
     # A filter's value is a pattern, so it is escaped, and the tags are compared again.
     filters = [{"Name": f"tag:{tag}", "Values": [re.sub(r"([*?\\])", r"\\\1", value)]} for tag, value in tags.items()]
     return [found for found in _list(account, filters) if tags.items() <= found.tags.items()]
+
+
+def with_ids(account: Account, ids: Iterable[str]) -> list[Instance]:
+    """Also those that have ended and lost their tags. An id that EC2 does not list is left out."""
+    wanted = list(ids)
+    batches = (wanted[start : start + _MAX_FILTER_VALUES] for start in range(0, len(wanted), _MAX_FILTER_VALUES))
+    return [found for batch in batches for found in _list(account, [{"Name": "instance-id", "Values": batch}])]
 
 
 def of_annex(account: Account, pool: str, user: str, name: str | None) -> list[Instance]:

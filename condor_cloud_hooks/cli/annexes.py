@@ -74,10 +74,8 @@ def extend(options: Namespace) -> int:
         f"{len(seen)} node(s) confirmed it." + (f" {absent} not in the pool will read it themselves." if absent else "")
     )
     if behind:
-        raise AnnexError(
-            f"{len(behind)} node(s), such as {min(behind)}, still advertise another end: "
-            "they have a notice from EC2, or are of an older type that does not see changed tags"
-        )
+        why = lease.why_unconfirmed(annex, extension, behind)
+        raise AnnexError(f"{len(behind)} node(s), such as {min(behind)}, still advertise another end: {why}")
     return 0
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import count
 
 from ..annex import BOOT_LIMIT_S, ENDING, JOINED, NOT_IN_POOL
+from ..aws import instances
 from ..aws.instances import Instance
 from ..condor import CondorError
 from ..pool import slots
@@ -29,12 +30,12 @@ def follow(annex: Annex, ids: Collection[str]) -> Iterator[tuple[str, str, bool 
                     del waiting[id]
                     yield id, JOINED if node.is_open else f"joined, but takes no jobs: {node.reason}", node.is_open
         if waiting and poll % POLLS_PER_EC2_LOOK == 0:
-            ended = {each.id: each for each in annex.instances() if not each.alive}
+            ended = {each.id: each for each in instances.with_ids(annex.account, waiting) if not each.alive}
             consoles.refresh(sorted(waiting, key=lambda id: id not in ended))
             now = time.monotonic()
             for id, said in list(waiting.items()):
                 if id in ended:
-                    give_up_at[id] = min(give_up_at[id], now + CONSOLE_WAIT_S * True)
+                    give_up_at[id] = min(give_up_at[id], now + (CONSOLE_WAIT_S if ended[id].ended_itself else 0))
                 message = consoles.latest(id)
                 if consoles.last_words(id) or now >= give_up_at[id]:
                     del waiting[id]
@@ -50,6 +51,8 @@ def follow(annex: Annex, ids: Collection[str]) -> Iterator[tuple[str, str, bool 
 def _cause(ended: Instance | None, consoles: Consoles, id: str) -> str:
     if last_words := consoles.last_words(id):
         return ENDING + last_words
+    if ended and not ended.ended_itself:
+        return f"EC2 says {ended.end_message or ended.end_code or 'that it has ended'}"
     return consoles.latest(id) or (
         "its console shows nothing yet, and EC2 can take many minutes: see `condor_cloud status` later. "
         "If it stays so, check that the image runs cloud-init"

@@ -86,7 +86,7 @@ def plan(account: Account, site: Site, request: Request, market: Market | None =
     token = tokens.issue(site, time.time() + request.limit_s)
     if token.personal and tuple(request.owners) not in ((login(),), (token.identity,)):
         raise AnnexError("the pool runs only your own jobs on your nodes: leave out --owner and --no-owner")
-    pack_bundle(request.config, token)
+    pack_bundle(request.node_config, token)
     build = own_build(account, checks.stack.result(), site.user)
     return plan_from(checks, request, build, user_data.for_node(build, request.user_data))
 
@@ -102,7 +102,7 @@ def launch(account: Account, site: Site, plan: Plan, ledger: Ledger | None = Non
     launch_id = secrets.token_hex(12)
     lease_end, limit = now + math.ceil(request.duration_s), now + math.ceil(request.limit_s)
     key = storage.bundle_key(site.user, site.pool, request.name, limit, launch_id)
-    packed = pack_bundle(request.config, tokens.issue(site, limit))
+    packed = pack_bundle(request.node_config, tokens.issue(site, limit))
     tags: dict[str, str] = {
         "Name": f"annex-{request.name}",
         **request.tags,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..annex import DEFAULT_VACATE_TIME_S, NEVER, AnnexError, Stop, Tag, format_time, lease_end
-from ..aws import instances, stack, storage
+from ..aws import catalog, instances, stack, storage
 from ..aws.account import Account
 from ..aws.instances import Instance
 from ..condor import CondorError
@@ -42,6 +42,8 @@ class Extension:
     # The new end of each instance's lease, by id. It is earlier than asked where the launch's limit is.
     ends: dict[str, float]
     asked: float
+    # The type of each instance, by id.
+    types: dict[str, str]
 
 
 def extend(annex: Annex, duration_s: float, ledger: Ledger | None) -> Extension:
@@ -58,7 +60,7 @@ def extend(annex: Annex, duration_s: float, ledger: Ledger | None) -> Extension:
         ledger.adopt(alive, {each.id: None if each.spot else hourly_price(each) for each in alive})
         ledger.reserve_until(ends)
     instances.tag(annex.account, alive, Tag.LEASE_EXPIRES, format_time(end))
-    return Extension(ends, end)
+    return Extension(ends, end, {each.id: each.type for each in alive})
 
 
 def confirm(name: str, extension: Extension) -> tuple[set[str], set[str]]:
@@ -70,6 +72,16 @@ def confirm(name: str, extension: Extension) -> tuple[set[str], set[str]]:
         if not behind or time.monotonic() > give_up_at:
             return nodes.keys() - behind, behind
         time.sleep(POLL_S)
+
+
+def why_unconfirmed(annex: Annex, extension: Extension, behind: set[str]) -> str:
+    kinds = catalog.instance_types(annex.account, sorted({extension.types[id] for id in behind}))
+    if xen := [kind.name for kind in kinds if not kind.nitro]:
+        return f"{', '.join(xen)} may never see a changed tag, and then ends at its old time"
+    return (
+        f"the tag is set, but EC2 has not shown it to them within {CONFIRM_WAIT_S} s, and it promises no bound. "
+        "Until then the old end holds, as does a spot or maintenance notice: watch `condor_cloud status`"
+    )
 
 
 def turn_off(annex: Annex, stop: Stop | None, progress: Callable[[str], None]) -> int:

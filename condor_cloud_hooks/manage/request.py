@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .. import annex
-from ..annex import Tag
+from ..annex import Knob, Tag
 
 DEFAULT_MAX_DURATION_S = 7 * 86400
 
@@ -32,6 +32,12 @@ class Request:
     @property
     def owner_tags(self) -> dict[str, str]:
         return {Tag.OWNERS: ",".join(self.owners)} if self.owners else {}
+
+    @property
+    def node_config(self) -> dict[str, str]:
+        """An image without cloud-init would ignore the user data, so the node is told to expect it."""
+        expected = {"zz-user-data.conf": f"{Knob.NEEDS_USER_DATA} = true\n"} if (self.user_data or b"").strip() else {}
+        return {**self.config, **expected}
 
     @property
     def limit_s(self) -> float:

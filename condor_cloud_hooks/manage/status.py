@@ -124,7 +124,7 @@ def billed_s(instance: Instance, now: float) -> float:
 
 def _phase(instance: Instance, node: slots.Node | None, pool_known: bool, now: float) -> tuple[Phase, str]:
     if not instance.alive:
-        reason = _END_REASONS.get(instance.end_code, instance.end_code)
+        reason = _END_REASONS.get(instance.end_code, instance.end_message or instance.end_code)
         return (
             Phase.ENDED,
             "stopped, and its disk is billed until the sweeper or `off` ends it" if instance.exists else reason,

@@ -26,7 +26,8 @@ def _architectures(text: str) -> tuple[str, ...]:
     possible = [arch for arch in CONDOR_ARCH if _machine(arch, {}).flatten(requirements) is not False]
     # Flattening leaves a function of a list alone, as in member(Arch, {...}), so two extreme machines are tried too.
     names = (name.rpartition(".")[2] for name in classad2.ClassAd().externalRefs(requirements))
-    extremes = ({}, {name: True for name in names if name and name.lower() != "arch"})
+    all_true = {name: True for name in names if name and name.lower() != "arch"}
+    extremes: tuple[dict[str, bool], ...] = ({}, all_true)
     likely = [
         arch for arch in possible if any(requirements.eval(_machine(arch, known)) is not False for known in extremes)
     ]

@@ -54,7 +54,7 @@ class Keeper:
             record = records.pop(instance.id, None)
             self._say(f"{instance.id} has ended.")
             # One that a person or EC2 ended, or that was not needed after all, is no sign of a fault.
-            by_itself = instance.end_code == "Client.InstanceInitiatedShutdown" and Tag.STOP not in instance.tags
+            by_itself = instance.ended_itself and Tag.STOP not in instance.tags
             if (
                 watched
                 and by_itself

@@ -60,7 +60,8 @@ class Supply:
                 "no instance type has a known price, and the autoscaler chooses by price: "
                 + self.market.prices.why_unknown("any of them")
             )
-        self.plan = create.plan(account, site, replace(request, types=[self.offers[0].type]), self.market)
+        # What stops launches must not stop the renewal of running nodes, so with those it shows at the first order.
+        self._plan = None if ledger.open_leases() else self._check_launch()
         # A node's ad depends on these.
         made_of = (sorted(image.id for image in self.market.images.values()), request.config, request.user_data)
         self.image_key = hashlib.sha256(repr(made_of).encode()).hexdigest()[:16]
@@ -100,7 +101,8 @@ class Supply:
         sized = replace(
             request, amount=launch.count, types=[name], duration_s=lease_s, max_duration_s=request.limit_s, tags=tags
         )
-        return replace(self.plan, request=sized, shapes=[self.market.shape(name, disk_gib)])
+        self._plan = self._plan or self._check_launch()
+        return replace(self._plan, request=sized, shapes=[self.market.shape(name, disk_gib)])
 
     def buy(self, order: create.Plan) -> Outcome:
         preflight.require_sweeper(self._account)
@@ -119,6 +121,10 @@ class Supply:
             }
             self._ledger.note(cooling=cooling | dict.fromkeys(names, time.time() + COOL_OFF_S))
         return outcome
+
+    def _check_launch(self) -> create.Plan:
+        request = replace(self._request, types=[self.offers[0].type])
+        return create.plan(self._account, self._site, request, self.market)
 
     def _offer(self, name: str) -> Offer | None:
         kind, fixed_gib = self.market.types[name], self._request.disk_gib

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -64,7 +64,14 @@ class Survey:
     def list_instances(self) -> list[Instance]:
         """Later looks use this listing. Returns this annex's part of it."""
         in_pool = instances.with_tags(self._account, {Tag.POOL: self._site.pool})
-        self._listed = [each for each in in_pool if Tag.NAME in each.tags]
+        # A terminated instance loses its tags, so those of the ledger's leases are found by id, and given them back.
+        leased = {lease.id: lease.tags for lease in self._ledger.open_leases(of_all_annexes=True) if lease.type}
+        untagged = instances.with_ids(self._account, leased.keys() - {each.id for each in in_pool})
+        found = [
+            each if each.exists else replace(each, tags={**leased.get(each.id, {}), **each.tags})
+            for each in (*in_pool, *untagged)
+        ]
+        self._listed = [each for each in found if Tag.NAME in each.tags]
         return [each for each in self._listed if self.is_ours(each)]
 
     def nodes(self, ads: Sequence[Any], claims: Sequence[Any]) -> list[Node]:

@@ -261,3 +261,16 @@ def test_plan_reads_the_live_queue_and_its_json_alike(cloud, pool):
     live, saved = (json.loads(cloud.run_cli(f"plan --json {source}")) for source in ("", "--jobs /srv/jobs.json"))
     assert live == saved
     assert (live["unplaced"], 0 < live["hourly_cost"] < 0.5) == ([{"count": 1, "reason": "they are held"}], True)
+
+
+def test_restarted_autoscaler_keeps_its_nodes_while_it_may_not_launch(cloud, pool):
+    options = f"autoscale auto --once --no-owner {SMALL} --image {cloud.baked_image()} --duration 20m"
+    job = pool.submit("sleep 600", ANNEX, "request_cpus = 2")
+    cloud.run_cli(options)
+    job.wait_until_running()
+    (node,) = cloud.instances()
+    pool.slot(node.id, "AnnexIdleSince =?= undefined")
+    cloud.aws.client("events").disable_rule(Name="condor-cloud-sweeper")
+    pool.submit("true", ANNEX)
+    done = cloud.cli(options)
+    assert ("Renewing 1 busy node" in done.stdout, "without the sweeper" in done.stderr) == (True, True)

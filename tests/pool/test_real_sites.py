@@ -55,6 +55,8 @@ def test_gate_holds_under_a_drain_that_replaces_start(cloud, pool, slots):
     pool.submit("true", BACKFILL, ANNEX).wait_until_done()
     assert_never_started(pool, *shut_out)
 
+    # HTCondor would keep a claim that is still idle at the cancel.
+    wait_for("the claim to end", lambda: not pool.ads('State == "Claimed" && Activity == "Idle"'))
     pool.head.run(f"condor_drain -cancel {pool.slot(node.id)['Name']}")
     shut_out.pop().wait_until_done()
     pool.head.run(f"condor_drain {pool.slot(node.id)['Name']}")
