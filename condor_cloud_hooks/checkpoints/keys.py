@@ -15,6 +15,7 @@ from ..aws import permissions
 from ..aws.account import Account
 from ..aws.errors import code_of
 from ..bundle import decode
+from ..knob_forms import cover_daemon_forms
 from . import paths, ticket
 from .store import DEFAULT_REGION, Key, Place, Store
 
@@ -129,4 +130,4 @@ def register_cleanup(config: Mapping[str, str]) -> None:
         lines = [f"@include {own}"] if own.is_file() else []
     lines += [f"* {scheme}:// {_PLUGIN}" for scheme in ("s3", ticket.SCHEME)]
     atomic.write(_CLEANUP_MAP, "".join(f"{line}\n" for line in dict.fromkeys(lines)))
-    atomic.write(paths.KEYS / "cleanup.conf", f"CHECKPOINT_DESTINATION_MAPFILE = {_CLEANUP_MAP}\n")
+    atomic.write(paths.KEYS / "cleanup.conf", cover_daemon_forms(f"CHECKPOINT_DESTINATION_MAPFILE = {_CLEANUP_MAP}\n"))

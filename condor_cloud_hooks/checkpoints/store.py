@@ -42,7 +42,7 @@ class Place:
         if not match:
             raise BadValue(f"{url[:80]!a} is not a store's URL: write s3://BUCKET/PREFIX or s3://HOST/BUCKET/PREFIX")
         host, path = match[1], (match[2] or "").strip("/")
-        if on_aws := re.fullmatch(r"(.+)\.s3\.([a-z0-9-]+)\.amazonaws\.com", host):
+        if on_aws := re.fullmatch(r"(.+)\.s3\.([a-z0-9-]+)\.amazonaws\.(?:com|com\.cn|eu)", host):
             return cls("", on_aws[1], path, on_aws[2])
         if "." not in host:
             return cls("", host, path)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 FILE_NAME = ".cloud-annex-ticket"
-PLUGIN_NAME = "cloud-annex-store"
+# Hidden, so that a job that clears its folder with `rm *` keeps it.
+PLUGIN_NAME = ".cloud-annex-store"
 # HTCondor gives URLs with this scheme to the plug-in. With s3:// the shadow would be asked to sign them.
 SCHEME = "cloudannex"
 # The signer's name behind HTCondor's shared port.

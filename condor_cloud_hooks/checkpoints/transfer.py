@@ -24,7 +24,7 @@ LAST_CALL = Path("/run/condor-cloud/watchdog/last-call")
 # The size and time of each input file at the start, by which a change is seen.
 _INPUTS = Path(".cloud-annex-inputs")
 _NOT_THE_JOBS = re.compile(
-    r"\.?cloud-annex-(store|https|ticket|inputs)(\.in|\.out)?|_condor_checkpoint_MANIFEST\.\d+|\.chirp\.config"
+    r"\.{0,2}cloud-annex-(store|https|ticket|inputs)(\.in|\.out)?|_condor_checkpoint_MANIFEST\.\d+|\.chirp\.config"
     r"|\.(job|machine|update|execution_overlay)\.ad(\.tmp)?|\.(condor|docker)_.*|\.starter\.log(\.old)?"
 )
 _RESULT_BYTES = 2048

@@ -15,7 +15,7 @@ UNREACHABLE = "no collector answers: "
 NOT_LISTED = "the collector lists no slot of this node: see StartLog here, and CollectorLog on the central manager"
 
 
-def problem(instance_id: str) -> str:
+def problem(instance_id: str, with_master: bool = False) -> str:
     """The first obstacle and its mend; empty once the collector lists the node. Needs root, to see the token."""
     try:
         config = condor.read_config()
@@ -25,7 +25,9 @@ def problem(instance_id: str) -> str:
         return str(error)
     try:
         mine = f"EC2InstanceID =?= {condor.literal(instance_id)}"
-        if condor.run("condor_status", "-constraint", mine, "-af", "Name", timeout_s=TIMEOUT_S).strip():
+        asked = ("-constraint", mine, "-af", "Name")
+        kinds = ("-slot", "-master") if with_master else ("-slot",)
+        if all(condor.run("condor_status", kind, *asked, timeout_s=TIMEOUT_S).strip() for kind in kinds):
             return ""
         condor.run("condor_ping", "-type", "collector", "ADVERTISE_STARTD", timeout_s=TIMEOUT_S)
     except condor.CondorError as error:

@@ -17,6 +17,9 @@ PERIOD_S = 5
 LONGEST_PAUSE_S = 60
 # Connections that stay as they are prove nothing about an ad that was deleted.
 RECHECK_S = 900
+# With no connection to watch, as when updates go by UDP.
+UNCONNECTED_RECHECK_S = 20
+QUICK_RETRIES = 3
 
 
 def keep() -> None:
@@ -31,37 +34,38 @@ def keep() -> None:
 def _wait_until_listed(has_joined: bool) -> None:
     said = "" if has_joined else None
     pause_s = 0 if has_joined else PERIOD_S
-    reminders = 0
+    misses = 0
     while True:
         time.sleep(pause_s)
         node = registration.load()
         if not node or not node.instance or node.unfinished:
             pause_s = PERIOD_S
             continue
-        problem = joining.problem(node.instance.id)
-        # A daemon's first update after a restart is lost, as it uses the old security session.
-        reminders = reminders + 1 if has_joined and problem == joining.NOT_LISTED else 0
-        if reminders:
+        problem = joining.problem(node.instance.id, with_master=has_joined)
+        misses = misses + 1 if problem == joining.NOT_LISTED else 0
+        # Daemons that are only starting get some time first.
+        if misses > (0 if has_joined else 1):
             _remind_daemons()
-        if problem != said and reminders not in (1, 2):
+        # It can take several reminders: an update that uses the old security session is lost.
+        retrying = 0 < misses <= QUICK_RETRIES
+        if problem != said and not retrying:
             announce(f"{NOT_IN_POOL}{problem}" if problem else JOINED)
             said = problem
         if not problem:
             return
-        soon = reminders in (1, 2) or problem.startswith(joining.UNREACHABLE)
+        soon = retrying or problem.startswith(joining.UNREACHABLE)
         pause_s = PERIOD_S if soon else min(max(PERIOD_S, 2 * pause_s), LONGEST_PAUSE_S)
 
 
 def _wait_for_a_change() -> None:
     """The master's only lasting connections are those to the collectors."""
-    master = system.daemons("condor_master").get("condor_master")
-    give_up_at = time.monotonic() + RECHECK_S * random.uniform(1, 1.5)
+    master = system.daemons("condor_master").get("condor_master", 0)
     with contextlib.suppress(OSError):  # The master has gone.
-        before = tcp.connections(master or 0)
-        while time.monotonic() < give_up_at:
+        before = tcp.connections(master)
+        recheck_s = RECHECK_S * random.uniform(1, 1.5) if before else UNCONNECTED_RECHECK_S
+        give_up_at = time.monotonic() + recheck_s
+        while time.monotonic() < give_up_at and tcp.connections(master) == before:
             time.sleep(PERIOD_S)
-            if tcp.connections(master or 0) != before:
-                break
     # The nodes of a large annex should not all ask at once.
     time.sleep(random.uniform(1, PERIOD_S))
 

@@ -164,6 +164,7 @@ SAME_AS_SPOOLED = {
     "tree": (TREE, "transfer_checkpoint_files = d, input, top"),
     "no list": ("echo s > state; chmod 700 state; ln -s state latest; echo new > input; mkdir d; touch d/f",),
     "output list": (NESTED, "transfer_output_files = out"),
+    "cleared first": ("rm -f [a-z]*[!h]; echo s > state", "transfer_checkpoint_files = state"),
     "only a folder": ("mkdir d", "transfer_checkpoint_files = d"),
     "paths kept": (NESTED, "transfer_checkpoint_files = out/deep/state", "preserve_relative_paths = true"),
 }
@@ -181,7 +182,7 @@ if [ $run = 1 ] || [ "$run $1" = "2 remake" ]; then
 %s
 fi
 [ $run = 3 ] || exit 85
-find -L * ! -path 'tmp*' ! -path 'var*' ! -name '*.sh' ! -name '_condor*' ! -name cloud-annex-store -print0 |
+find -L * ! -path 'tmp*' ! -path 'var*' ! -name '*.sh' ! -name '_condor*' -print0 |
   while IFS= read -rd '' name; do
     echo "$(printf %%q "$name") $(stat -Lc %%a "./$name" || readlink "./$name") $([ -f "$name" ] && cksum < "$name")"
   done | sort"""
@@ -306,7 +307,9 @@ def test_store_works_on_a_plain_worker_beside_the_jobs_own_settings(cloud, pool,
     store.replace_key("alice", "alice-2")
     head.write("/root/key", "[default]\naws_access_key_id = alice-2\naws_secret_access_key = alice-2-secret\n")
     head.run("condor_cloud checkpoints grant alice --key-file /root/key")
-    head.run("kill -KILL $(pgrep -f 'checkpoints[.]signer') $(pgrep -x condor_schedd) $(pgrep -x condor_shadow)")
+    head.run(
+        "kill -KILL $(pgrep -f 'checkpoints[.]signer') $(pgrep -x condor_schedd) $(pgrep -x condor_shadow) || true"
+    )
     for job in jobs:
         job.wait_for_event("Job reconnected", timeout_s=150)
     worker.run("pkill -USR1 -f 'execute/.*[.]sh 1'")
@@ -359,6 +362,18 @@ def test_spooling_on_eviction_is_throttled(cloud, pool, store, launch):
     wait_for("one transfer to wait for the other", lambda: "true" in pool.head.run(queued))
     for job in jobs:
         job.wait_until_requeued()
+
+
+def test_slow_job_gets_its_checkpoint_signal_once(cloud, pool, store, launch):
+    node = launch()
+    # It outlasts two polls of the startd.
+    script = "trap 'echo signalled; end=$((SECONDS + 12))' USR1; echo ready; touch state data; end=9999\n"
+    script += "while [ $SECONDS -lt $end ]; do sleep 0.1; done; exit 85"
+    job = pool.submit(script, *CHECKPOINTS, *SIGNALLED)
+    wait_for("the job", lambda: job.read("out"))
+    node.tag(Stop="evict")
+    job.wait_until_requeued()
+    assert (job.read("out").count("signalled"), numbers(store)) == (1, [0])
 
 
 def test_deaf_job_is_evicted_twenty_seconds_early(cloud, pool, store, launch):

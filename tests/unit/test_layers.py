@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[2] / "condor_cloud_hooks"
-SHARED = {"annex", "atomic", "bundle", "condor", "tcp", "__version__"}
+SHARED = {"annex", "atomic", "bundle", "condor", "knob_forms", "tcp", "__version__"}
 MAY_IMPORT = {
     "node": set(),
     "pool": set(),
