@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from .. import install as installer
 from ..annex import ROLES
+from ..condor import CondorError
 from .findings import report
 
 
@@ -33,7 +34,10 @@ def _leftovers() -> list[str]:
     from ..manage import leftovers  # Late: a node's install needs no AWS.
     from ..pool.site import Site
 
-    return list(leftovers.describe(Site.load()))
+    try:
+        return list(leftovers.describe(Site.load()))
+    except CondorError:  # A broken config is a reason to uninstall, not an obstacle.
+        return ["HTCondor's config is unreadable, so annex nodes may still run; each ends when idle, or by its lease."]
 
 
 def doctor(options: Namespace) -> int:

@@ -59,6 +59,14 @@ def test_install_refuses_before_it_writes(cloud, setup, user, message):
     assert host.run(OURS) == ""
 
 
+def test_uninstall_works_with_a_broken_config(cloud):
+    host = cloud.add_host("plain")
+    host.install("access-point")
+    host.configure("if so")
+    assert "nodes may still run" in host.run("condor_cloud uninstall")
+    assert host.run(OURS) == ""
+
+
 def test_uninstall_refuses_to_strand_a_running_node(cloud, pool):
     node = cloud.launch("a")
     pool.slot(node.id, OPEN)
