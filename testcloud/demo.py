@@ -28,14 +28,14 @@ def show_end(node: Instance) -> None:
 
 def launch_by_hand(cloud: Cloud, image: str) -> None:
     pool = cloud.pool
-    say("Alice starts two annexes: 'brief' ends after 15 s without a job, and 'leased' at the end of a 35 s lease.")
-    show(cloud, f"condor_cloud create leased --count 1 --duration 35s --image {image} --yes")
-    show(cloud, f"condor_cloud create brief --count 1 --idle 15s --image {image} --yes --wait")
-    show(cloud, "condor_status -af:h Machine AnnexName AnnexState CloudVMType CloudZone Activity")
-
-    say("She submits one job with +MayUseAWS, one without, and a long one for 'leased'.")
+    say("Alice submits one job with +MayUseAWS, one without, and a long one for an annex named 'leased'.")
     jobs = {"+MayUseAWS = True": pool.submit("hostname", "+MayUseAWS = True"), "no flag": pool.submit("hostname")}
     long_job = pool.submit("sleep 600", '+TargetAnnexName = "leased"')
+
+    say("She starts two annexes: 'leased' ends with its lease of 45 s, and 'brief' after 15 s without a job.")
+    show(cloud, f"condor_cloud create leased --count 1 --duration 45s --image {image} --yes")
+    show(cloud, f"condor_cloud create brief --count 1 --idle 15s --image {image} --yes --wait")
+    show(cloud, "condor_status -af:h Machine AnnexName AnnexState CloudVMType CloudZone Activity")
     for label, job in jobs.items():
         print(f"  job {job.id} ({label}) ran on {job.wait_until_done().strip()}")
     long_job.wait_until_running()
