@@ -162,7 +162,7 @@ def test_pool_keeps_other_users_off_an_ordinary_users_node(cloud, pool):
     assert pool.submit("hostname").wait_until_done().strip() == admitted.name
 
     cloud.add_worker()
-    (victim,) = wait_for("the worker", lambda: pool.ads('Machine == "worker"'))
+    (victim,) = wait_for("the worker", lambda: pool.ads('Machine == "worker" && PartitionableSlot'))
     forged = f'MyType = "Machine"\nName = "{victim["Name"]}"\nMyAddress = "{victim["MyAddress"]}"\nForged = true\n'
     forged += "NegotiatorRequirements = TARGET.User =?= AuthenticatedIdentity && SavedRequirements\n"
     admitted.run("condor_advertise UPDATE_STARTD_AD", stdin=forged)
