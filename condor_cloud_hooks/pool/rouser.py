@@ -2,6 +2,7 @@
 
 A starter that dies as its node closes reports no exit. Its shadow then waits out the job lease of 40 minutes, if
 the node is gone before it can ask. Before HTCondor 24.7 it does so even if the node says that the job is gone.
+Before 25.11 a shadow that aborts a file transfer can also hang, on a half-written report of that transfer.
 """
 
 import contextlib
@@ -13,14 +14,14 @@ import syslog
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import condor, tcp
 
 PERIOD_S = 0.5
-UNCONNECTED_LOOKS = 4
+LOOKS_IN_A_ROW = 4
 # Before it waits the shadow calls the node, which may take 20 s to fail.
 PATIENCE_S = 60
 REMEMBERED_JOBS = 20_000
@@ -31,6 +32,7 @@ _TOLD_JOB_IS_GONE = re.compile(
 _LOST_ITS_NODE = re.compile(
     r"\((\d+\.\d+)\) \((\d{1,7})\): (?:Attempting to locate disconnected starter|Failed to kill starter, sleeping)"
 )
+_ABORTED_A_TRANSFER = re.compile(r"\((\d+\.\d+)\) \((\d{1,7})\): FileTransfer: killing active transfer")
 _CLAIM_RELEASED = re.compile(r"\) Got RELEASE_CLAIM from ")
 _MATCH_DELETED = re.compile(r"\) Match record \(\S+ <[^>]*&PrivNet=(i-[0-9a-f]+)[&>].*, (\d+\.\d+)\) deleted$")
 
@@ -53,25 +55,43 @@ def rouse(pid: int) -> None:
 
     A job can get text into the logs, so they alone are not enough: a shadow with a live run has a connection.
     """
-    give_up_at, unconnected = time.monotonic() + PATIENCE_S, 0
+    if _stays(pid, lambda: not tcp.connections(pid)):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+            syslog.syslog(f"condor-cloud rouser: ended the shadow {pid}, whose run on an annex node was over")
+
+
+def _stays(pid: int, holds: Callable[[], bool]) -> bool:
+    """Whether, before long, this is true of the shadow for several looks in a row."""
+    give_up_at, looks = time.monotonic() + PATIENCE_S, 0
     with contextlib.suppress(OSError):  # It has exited.
         while time.monotonic() < give_up_at and Path(f"/proc/{pid}/comm").read_text() == "condor_shadow\n":
-            unconnected = 0 if tcp.connections(pid) else unconnected + 1
-            if unconnected == UNCONNECTED_LOOKS:
-                os.kill(pid, signal.SIGKILL)
-                syslog.syslog(f"condor-cloud rouser: ended the shadow {pid}, whose job had left its annex node")
-                return
+            looks = looks + 1 if holds() else 0
+            if looks == LOOKS_IN_A_ROW:
+                return True
             time.sleep(PERIOD_S)
+    return False
 
 
 def _rouse_if_released(job: str, pid: int, release: Release) -> None:
     """The job may have started again since, on a claim that still stands."""
-    same_run = f'ShadowBday <= {release.at} && regexp("PrivNet={release.node}[&>]", StartdIpAddr)'
+    if _is_true_of(job, f'ShadowBday <= {release.at} && regexp("PrivNet={release.node}[&>]", StartdIpAddr)'):
+        rouse(pid)
+
+
+def _rouse_if_hung(job: str, pid: int) -> None:
+    """A sound shadow waits in select(). One that waits on a pipe would neither reconnect nor give the job up."""
+    is_hung = _stays(pid, lambda: "pipe" in Path(f"/proc/{pid}/wchan").read_text())
+    if is_hung and _is_true_of(job, 'regexp("PrivNet=i-[0-9a-f]+[&>]", StartdIpAddr)'):
+        rouse(pid)
+
+
+def _is_true_of(job: str, expression: str) -> bool:
     try:
-        if condor.run("condor_q", job, "-af", same_run).strip() == "true":
-            rouse(pid)
-    except condor.CondorError as error:  # The shadow's next attempt to reconnect brings it here again.
+        return condor.run("condor_q", job, "-af", expression).strip() == "true"
+    except condor.CondorError as error:
         syslog.syslog(f"condor-cloud rouser: {error}")
+        return False
 
 
 class Rouser:
@@ -94,6 +114,8 @@ class Rouser:
                 threading.Thread(target=rouse, args=(pid,), daemon=True).start()
             elif lost := _LOST_ITS_NODE.search(line):
                 self._note(self._waiting_shadows, lost[1], int(lost[2]))
+            elif aborted := _ABORTED_A_TRANSFER.search(line):
+                threading.Thread(target=_rouse_if_hung, args=(aborted[1], int(aborted[2])), daemon=True).start()
 
     def _note(self, by_job: OrderedDict[str, Any], job: str, value: object) -> None:
         by_job[job] = value

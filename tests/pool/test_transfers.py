@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from condor_cloud_hooks.pool.rouser import needlessly_waiting
+from condor_cloud_hooks.pool.rouser import LOOKS_IN_A_ROW, PERIOD_S, needlessly_waiting
 from testcloud.network import shape
 from testcloud.pool import IDLE, RUNNING
 from testcloud.waiting import wait_for
@@ -110,3 +110,25 @@ def test_job_whose_claim_goes_as_it_starts_is_idle_within_a_minute(cloud, pool):
     wait_for("the jobs to be idle", lambda: accepted.status == refused.status == IDLE, 60)
     # No node has given this claim back, so for all that the pool knows its job runs on.
     assert (unreachable.status, "Job was held" in accepted.read("log")) == (RUNNING, False)
+
+
+def test_shadow_that_hangs_on_an_aborted_transfer_is_ended(pool, node):
+    head, job = pool.head, submit_sender(pool)
+    start_sending(node, job)
+    shadow = head.run("pgrep -ox condor_shadow").strip()
+
+    def is_alive():
+        return head.attempt(f"kill -0 {shadow}").returncode == 0
+
+    head.run(f"pkill -STOP -P {shadow}")  # The transfer's process, which now cannot report.
+    node.pull_plug()
+    job.wait_for_event("Job disconnected")
+    time.sleep(2 * LOOKS_IN_A_ROW * PERIOD_S)
+    assert is_alive(), "the shadow is sound, and its node might yet come back"
+
+    # As if that process had been killed after the first byte of its report.
+    for pipe in head.run(f"find /proc/{shadow}/fd -lname 'pipe:*' -perm -u+w").split():
+        head.run(f"cat > {pipe}", stdin="\x01")
+    wait_for("the shadow's end", lambda: not is_alive(), 30)
+    wait_for("the rouser's message", lambda: f"rouser: ended the shadow {shadow}" in head.run("journalctl"))
+    assert "Job was held" not in job.read("log")
