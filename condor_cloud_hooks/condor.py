@@ -60,6 +60,11 @@ def read_config(subsystem: str = "TOOL", env: Mapping[str, str] | None = None) -
     return config | {name.removeprefix(own): value for name, value in config.items() if name.startswith(own)}
 
 
+def runs_on(instance_pattern: str) -> str:
+    """An expression for a job's ad: whether its node's id matches. A node's private network is named after its id."""
+    return f'regexp("PrivNet=({instance_pattern})[&>]", StartdIpAddr)'
+
+
 def literal(value: str | float | None) -> str:
     """A ClassAd literal that is also inert as config text. Unsafe characters are replaced, not escaped,
     because config, old ClassAds and new ClassAds each escape differently."""

@@ -101,7 +101,7 @@ def requeue_jobs_of(instance_ids: Collection[str]) -> None:
                 "INVALIDATE_STARTD_ADS",
                 stdin=f'MyType = "Query"\nTargetType = "Machine"\n{names}',
             )
-    there = f'JobStatus == {RUNNING} && regexp("PrivNet=({pattern})[&>]", StartdIpAddr) =?= true'
+    there = f"JobStatus == {RUNNING} && {condor.runs_on(pattern)} =?= true"
     for schedd in schedds():
         with contextlib.suppress(condor.CondorError):
             _give_up_runs(schedd["MyAddress"], there)

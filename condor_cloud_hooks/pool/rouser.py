@@ -75,14 +75,14 @@ def _stays(pid: int, holds: Callable[[], bool]) -> bool:
 
 def _rouse_if_released(job: str, pid: int, release: Release) -> None:
     """The job may have started again since, on a claim that still stands."""
-    if _is_true_of(job, f'ShadowBday <= {release.at} && regexp("PrivNet={release.node}[&>]", StartdIpAddr)'):
+    if _is_true_of(job, f"ShadowBday <= {release.at} && {condor.runs_on(release.node)}"):
         rouse(pid)
 
 
 def _rouse_if_hung(job: str, pid: int) -> None:
     """A sound shadow waits in select(). One that waits on a pipe would neither reconnect nor give the job up."""
     is_hung = _stays(pid, lambda: "pipe" in Path(f"/proc/{pid}/wchan").read_text())
-    if is_hung and _is_true_of(job, 'regexp("PrivNet=i-[0-9a-f]+[&>]", StartdIpAddr)'):
+    if is_hung and _is_true_of(job, condor.runs_on("i-[0-9a-f]+")):
         rouse(pid)
 
 

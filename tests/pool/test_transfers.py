@@ -130,5 +130,5 @@ def test_shadow_that_hangs_on_an_aborted_transfer_is_ended(pool, node):
     for pipe in head.run(f"find /proc/{shadow}/fd -lname 'pipe:*' -perm -u+w").split():
         head.run(f"cat > {pipe}", stdin="\x01")
     wait_for("the shadow's end", lambda: not is_alive(), 30)
-    wait_for("the rouser's message", lambda: f"rouser: ended the shadow {shadow}" in head.run("journalctl"))
+    wait_for("the rouser's message", lambda: f"rouser: ended the shadow {shadow}" in head.journal())
     assert "Job was held" not in job.read("log")
