@@ -11,6 +11,8 @@ import tty
 from collections.abc import Callable
 from pathlib import Path
 
+from condor_cloud_hooks import atomic
+
 from . import seal
 from .images import VENV
 from .network import Port
@@ -102,9 +104,10 @@ class Host:
         return found
 
     def write(self, path: str, text: str, mode: int = 0o644) -> None:
-        self.path(path).parent.mkdir(parents=True, exist_ok=True)
-        self.path(path).write_text(text)
-        self.path(path).chmod(mode)
+        """Replace the file whole: the host may be reading it, or running it, just now."""
+        file = self.path(path).resolve()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        atomic.write(file, text, mode, owner=file.stat().st_uid if file.exists() else -1)
 
     def configure(self, text: str, name: str = "90-site") -> None:
         self.write(f"/etc/condor/config.d/{name}.conf", text + "\n")

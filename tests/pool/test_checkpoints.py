@@ -196,7 +196,10 @@ def wait_for_all(head, constraint):
         assert not re.search(rf"(?m)^{HELD} ", others), others
         return not others
 
-    wait_for(f"every job to have {constraint}", all_meet_it, 240, 1)
+    try:
+        wait_for(f"every job to have {constraint}", all_meet_it, 240, 1)
+    except TimeoutError as error:
+        pytest.fail(f"{error}: {head.run('condor_q -allusers -af:j JobStatus CheckpointNumber NumShadowStarts')!r}")
 
 
 @versions("23/23", "25/25")
