@@ -6,7 +6,16 @@ import pytest
 
 from testcloud import faults
 from testcloud.waiting import wait_for
-from tests.pool.support import ANNEX, OPEN, SLACK_S, assert_ends_at, assert_stays_up, wait_for_console, watchdog_pid
+from tests.pool.support import (
+    ANNEX,
+    OPEN,
+    SLACK_S,
+    assert_ends_at,
+    assert_stays_up,
+    both_versions,
+    wait_for_console,
+    watchdog_pid,
+)
 
 
 @pytest.mark.parametrize("query", ["exec sleep 600", "exit 1"], ids=["hangs", "fails"])
@@ -38,6 +47,18 @@ def test_node_rejoins_after_the_collector_was_down(cloud, pool):
     pool.head.run("condor_on -collector")
     wait_for("the collector", lambda: pool.head.attempt("condor_status").returncode == 0)
     pool.slot(node.id, OPEN)
+
+
+@both_versions
+def test_many_jobs_leave_one_node_at_once_over_a_stalling_link(cloud, pool):
+    node = cloud.launch("a", "NUM_CPUS = 16")
+    job = pool.submit("sleep 600", ANNEX, "log = 1.0.log", "queue 16").wait_until_running(times=16)
+    node.port.plug(False)
+    pool.head.run("condor_vacate_job -all")
+    time.sleep(3)  # The broker waits 1 s for room in its socket to the node.
+    node.port.plug(True)
+    job.wait_for_event("Job was evicted", times=16)
+    assert "failed to forward" not in pool.head.path("/var/log/condor/CollectorLog").read_text()
 
 
 def test_partition_keeps_the_job_and_an_idle_node_still_ends(cloud, pool):
