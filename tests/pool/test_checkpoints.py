@@ -176,6 +176,9 @@ BETTER_THAN_SPOOLED = {
         "transfer_checkpoint_files = latest, d",
     ),
 }
+# When 23.9 spools a job that lists no files, it takes the startd's .update.ad.tmp for one of them. If the startd then
+# renames that, the job is held. A folder of that name is neither written nor spooled.
+SPOOLS_SAFELY = "until [ -d .update.ad.tmp ]; do mkdir .update.ad.tmp 2>/dev/null; done\n"
 THREE_RUNS = """[ -e /tmp/saved ] && exec sleep 600
 run=$(cat /srv/run); echo run $run; touch /tmp/saved
 if [ $run = 1 ] || [ "$run $1" = "2 remake" ]; then
@@ -211,7 +214,8 @@ def test_whatever_resumes_when_spooled_resumes_the_same(cloud, pool, store, laun
         for user in ("alice",) if case == "links" else ("alice", "bob"):  # Only alice has a key.
             head.run(f"mkdir {number} && echo old > {number}/input && echo same > {number}/unchanged", user)
             files = (f"initialdir = {number}", "transfer_input_files = input, unchanged", "output = out.txt")
-            pool.submit(THREE_RUNS % making, ANNEX, "checkpoint_exit_code = 85", *lines, *files, user=user)
+            script = (SPOOLS_SAFELY if user == "bob" else "") + THREE_RUNS % making
+            pool.submit(script, ANNEX, "checkpoint_exit_code = 85", *lines, *files, user=user)
             jobs[case, user] = f"/home/{user}/{number}"
     for run in (1, 2):
         wait_for_all(head, f"CheckpointNumber =?= {run - 1}")
