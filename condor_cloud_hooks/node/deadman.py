@@ -93,8 +93,7 @@ def _finish_registration(node: Registration | None) -> Registration | None:
     """Do the master hook's work where it could not, or was never run."""
     if (node is None or node.unfinished) and (node or firmware.metadata_endpoint()):
         try:
-            done = register.register(wait=False)
-            if node and done and not done.unfinished:
+            if register.finish():
                 paths.WATCHDOG_STATE.unlink(missing_ok=True)
                 system.run("systemctl", "restart", "--no-block", "condor")  # It was closed, so it has no jobs.
         except (AnnexError, OSError) as error:

@@ -3,12 +3,14 @@
 The metadata and the bundle are read once a boot. Knobs are read each time, so that a reconfig counts.
 """
 
+import contextlib
 import fcntl
 import json
 import os
 import re
 import signal
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,22 +28,39 @@ REQUEST_UNIT = "condor-cloud-poweroff.path"
 SITE_ONLY = {"CLOUD_ANNEX_SITE_ONLY": "true"}
 
 
-def register(wait: bool = True) -> Registration | None:
-    """None if another process is at it, and `wait` is off."""
+def register() -> None:
+    with _lock(fcntl.LOCK_EX):
+        _register(registration.load())
+
+
+def finish() -> bool:
+    """Do what the hook has left undone, unless it is still at work. Return whether HTCondor must restart."""
+    with contextlib.suppress(BlockingIOError), _lock(fcntl.LOCK_EX | fcntl.LOCK_NB):
+        # Read under the lock: a hook that has finished meanwhile started HTCondor open.
+        known = registration.load()
+        if known is None or known.unfinished:
+            node = _register(known)
+            return known is not None and not node.unfinished
+    return False
+
+
+@contextlib.contextmanager
+def _lock(mode: int) -> Iterator[None]:
     paths.RUN.mkdir(exist_ok=True)
     with open(paths.LOCK, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            return None
-        node = _refresh(registration.load())
-        if node.dormant:
-            atomic.write(paths.NODE_CONFIG, node_config.DORMANT)
-        node.save()
-        paths.MAY_START.touch(0o644)
-        if node.named and not node.unfinished:
-            Path(REGISTERED_MARK).touch()  # Cancels the power-off that the launcher arms at boot.
-        return node
+        fcntl.flock(lock, mode)
+        yield
+
+
+def _register(known: Registration | None) -> Registration:
+    node = _refresh(known)
+    if node.dormant:
+        atomic.write(paths.NODE_CONFIG, node_config.DORMANT)
+    node.save()
+    paths.MAY_START.touch(0o644)
+    if node.named and not node.unfinished:
+        Path(REGISTERED_MARK).touch()  # Cancels the power-off that the launcher arms at boot.
+    return node
 
 
 def _refresh(known: Registration | None) -> Registration:

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from testcloud import faults
+from testcloud.images import VENV
 from testcloud.waiting import wait_for
 from tests.pool.support import (
     ANNEX,
@@ -108,6 +109,20 @@ def test_unreadable_metadata_at_boot_closes_the_node_until_it_recovers(cloud, po
     for node in nodes:
         assert pool.slot(node.id, OPEN)["AnnexLeaseExpires"] == node.launched_at + 3000
     assert_ends_at(named, named.launched_at + 40, within_s=10)
+
+
+def test_hook_that_finishes_just_after_the_dead_man_timer_looked_causes_no_restart(cloud, pool):
+    node = cloud.launch("a")
+    pool.slot(node.id, OPEN)
+    act_on_an_old_reading = (
+        "from dataclasses import replace\n"
+        "from condor_cloud_hooks.node import deadman, registration\n"
+        "deadman._finish_registration(replace(registration.load(), unfinished='the master hook has not finished'))"
+    )
+    condor = "systemctl show condor --property=Job,InvocationID"
+    before = node.run(condor)
+    node.run(f"{VENV}/bin/python -I", stdin=act_on_an_old_reading)
+    assert node.run(condor) == before
 
 
 @pytest.mark.parametrize("victim", ["-f '[n]ode.watchdog'", "-x condor_startd"])

@@ -44,10 +44,9 @@ def test_stock_image_becomes_a_23_node_of_a_25_pool(cloud, pool):
     slot = pool.slot(node.id, OPEN)
     assert (slot["SiteMark"], "23.9" in slot["CondorVersion"], node.tags["team"]) == (7, True, "physics")
     assert pool.submit("hostname", ANNEX).wait_until_done().strip() == node.name
-    assert node.run("cat /srv/before /srv/mark; grep -c 'STARTING UP' /var/log/condor/MasterLog").split() == [
-        "ran",
-        "1",
-    ]
+    assert node.run("cat /srv/before /srv/mark") == "ran\n"
+    first_start = node.run("sed '/Daemon Log is logging/q' /var/log/condor/MasterLog")
+    assert "50-cloud-annex-node.conf" in first_start and "10-site.conf" in first_start
     assert node.attempt("systemctl is-enabled apt-daily-upgrade.timer").stdout.strip() == "masked"
     node.run("systemctl is-active condor-cloud-boot-limit.timer && systemctl start condor-cloud-boot-limit.service")
     node.run("sleep 2; condor_cloud doctor")
