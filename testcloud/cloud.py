@@ -24,6 +24,8 @@ from .pool import USERS, Pool
 from .waiting import wait_for
 
 BUCKET = "annex-bundles"
+# Every starter runs each plug-in once. The three for Box, Drive and OneDrive cost it most of its CPU time.
+_ONLY_COMPILED_PLUGINS = "FILETRANSFER_PLUGINS = $(LIBEXEC)/curl_plugin, $(LIBEXEC)/data_plugin"
 # Runs on an instance's disk before its first boot.
 Prepare = Callable[[Instance], object]
 
@@ -36,7 +38,9 @@ class Image:
 
 class Cloud:
     def __init__(self, version: str = "23", config: str = "", quick: bool = True) -> None:
+        """`quick` shortens HTCondor's timers and job starts."""
         self.version = version
+        self._config_of_every_host = _ONLY_COMPILED_PLUGINS if quick else ""
         self.hosts: list[Host] = []
         self._images: dict[str, Image] = {}
         self._booting: dict[str, Future[Instance]] = {}
@@ -62,6 +66,7 @@ class Cloud:
     def add_host(self, name: str, image: str = "") -> Host:
         """A machine that is not on EC2, and not yet booted."""
         self.hosts.append(host := Host(name, image or self.version, self._network.add_port()))
+        host.configure(self._config_of_every_host, "01-quick")
         return host
 
     def add_worker(self, config: str = "") -> Host:
@@ -175,6 +180,7 @@ class Cloud:
 
     def _first_boot(self, record: Record, image: Image) -> Instance:
         self.hosts.append(instance := Instance(self.aws, record, image.name, self._network.add_port()))
+        instance.configure(self._config_of_every_host, "01-quick")
         # In a container cloud-init cannot tell that it is on EC2, and so asks without a token.
         instance.metadata.tokens_required = image.name != "stock"
         image.prepare(instance)
