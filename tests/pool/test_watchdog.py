@@ -29,7 +29,6 @@ WANT_VACATE = false
 KILL_VANILLA = true
 PREEMPT_VANILLA = false
 STARTD.WANT_SUSPEND = true
-SUSPEND = TARGET.Nap =?= true
 CONTINUE = false
 CLOUD_ANNEX_VACATE_TIME = 25s
 """
@@ -85,9 +84,12 @@ def test_lease_end_requeues_jobs_whatever_the_site_or_job_does(cloud, pool):
     node = cloud.launch("a", f"{STUBBORN_SITE}\nNUM_CPUS = 3", Duration="10m")
     polite = pool.submit(SAVES_STATE, ANNEX, *KEEPS_STATE)
     deaf, suspended = pool.submit(IGNORES_SIGNAL, ANNEX), pool.submit("sleep 600", ANNEX, "+Nap = true")
-    suspended.wait_for_event("Job was suspended")
-    for job in (polite, deaf):
+    for job in (polite, deaf, suspended):
         job.wait_until_running()
+    # Only now: a slot that is suspended before its job has started logs no event.
+    node.configure("SUSPEND = TARGET.Nap =?= true", "91-nap")
+    node.run("condor_reconfig")
+    suspended.wait_for_event("Job was suspended")
     end = int(max(time.time() + 33, node.launched_at + 50))
     node.tag(LeaseExpires=end)
 
