@@ -26,11 +26,12 @@ lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/mypy --python-version 3.11 --package condor_cloud_hooks
 
 tools: .venv/ready
 
-.venv/ready: setup.cfg testcloud/install-tools.sh
+.venv/ready: .python-version setup.cfg testcloud/install-tools.sh
 	sh testcloud/install-tools.sh
-	python3 -m venv .venv
+	python3 -m venv --clear .venv
 	$(PYTHON) -m pip install --quiet --editable '.[dev,scale,web]'
 	touch $@

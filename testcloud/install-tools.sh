@@ -15,4 +15,4 @@ if [ -n "$missing" ]; then
   $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $missing ||
     { echo "If apt has no micromamba here, put one on root's PATH by its own instructions, and run make again."; exit 1; }
 fi
-python3 -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed, as python3.")'
+python3 -c 'import sys; sys.exit(0 if sys.version_info >= (3, 15) else "Python 3.15 or later is needed, as python3.")'

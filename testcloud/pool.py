@@ -50,7 +50,7 @@ class Job:
 
         wait_for(f"{text!r} of job {self.id}", happened, timeout_s, period_s=0.1)
 
-    def wait_until_running(self, times: int = 1) -> "Job":
+    def wait_until_running(self, times: int = 1) -> Job:
         self.wait_for_event("Job executing", times)
         return self
 

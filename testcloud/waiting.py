@@ -2,12 +2,9 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
-
-_T = TypeVar("_T")
 
 
-def wait_for(what: str, check: Callable[[], _T | None], timeout_s: float = 90, period_s: float = 0.3) -> _T:
+def wait_for[T](what: str, check: Callable[[], T | None], timeout_s: float = 90, period_s: float = 0.3) -> T:
     give_up_at = time.monotonic() + timeout_s
     while not (result := check()):
         if time.monotonic() > give_up_at:

@@ -19,7 +19,7 @@ class Function:
     environment: dict[str, str]
 
     @classmethod
-    def find(cls, name_or_arn: str) -> "Function":
+    def find(cls, name_or_arn: str) -> Function:
         function = lambda_backends[ACCOUNT_ID][REGION].get_function(name_or_arn)
         template = json.loads(stacks.find("condor-cloud").template)
         code = template["Resources"]["Sweeper"]["Properties"]["Code"]["ZipFile"]
