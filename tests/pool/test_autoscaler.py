@@ -153,6 +153,7 @@ def test_type_without_capacity_gives_way_and_limits_hold(cloud, pool, once):
 
 def test_budget_holds_across_restarts_and_manual_launches_and_is_refunded(cloud, pool, once):
     pool.submit("true", ANNEX, "+MaxRuntime = 7200", "queue 20")
+    began = time.time()
     assert "the budget is reached" in once(f"{SMALL} --budget 0.6")
     once()
     records = list(cloud.aws.ec2.records.values())
@@ -165,9 +166,13 @@ def test_budget_holds_across_restarts_and_manual_launches_and_is_refunded(cloud,
     ):
         assert "is left: raise the budget" in cloud.cli(command).stderr
     cloud.run_cli("off auto --now")
+    turned_off = time.time()
     once()
     assert launched(cloud) == {"m5.large": 4}
-    assert ledger(cloud)["spent"] == pytest.approx(4 * 0.0972 / 60, rel=0.05)
+    billed_s = ledger(cloud)["spent"] / 0.0972 * 3600
+    # Each node is billed for a minute at least, and on a busy machine the commands can take longer.
+    longest_s = 2 * max(60, turned_off - began) + 2 * max(60, time.time() - turned_off)
+    assert 0.99 * 4 * 60 < billed_s < 1.01 * longest_s
 
 
 def test_busy_node_is_renewed_then_drained_when_money_runs_short(cloud, pool):
