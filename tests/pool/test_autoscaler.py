@@ -48,6 +48,10 @@ def ledger(cloud):
     return json.loads(cloud.run_cli("status --json"))["autoscalers"]["auto"]
 
 
+def spend(cloud):
+    return {row["owner"]: float(row["dollars"]) for row in csv.DictReader(cloud.run_cli("spend").splitlines())}
+
+
 @pytest.mark.parametrize("cloud", ["23", "25"], indirect=True)
 def test_mixed_queue_starts_whole_on_one_round_of_launches(cloud, pool):
     # The small jobs come first in the queue, and would take the large jobs' nodes.
@@ -63,14 +67,16 @@ def test_mixed_queue_starts_whole_on_one_round_of_launches(cloud, pool):
     assert launched(cloud) == {"r5.xlarge": 1, "g4dn.xlarge": 1}
     assert "another autoscaler is running" in cloud.cli("autoscale auto --once").stderr
 
-    time.sleep(5)
+    # Owners are charged for what a pass sees, and after a slow pass the next comes 20 s later.
+    wait_for("the owners' charges", lambda: len(spend(cloud)) == 3, period_s=2)
     pool.head.run("condor_rm -all")
     for node in cloud.instances():
         node.wait_for_power_off()
     assert len(cloud.instances()) == 2
-    spend = {row["owner"]: float(row["dollars"]) for row in csv.DictReader(cloud.run_cli("spend").splitlines())}
-    assert sorted(spend) == ["(no job)", "alice@pool.test", "bob@pool.test"]
-    assert sum(spend.values()) == pytest.approx(ledger(cloud)["spent"], rel=0.1)
+    # The total grows until the autoscaler has seen the ends.
+    before, by_owner, after = ledger(cloud)["spent"], spend(cloud), ledger(cloud)["spent"]
+    assert sorted(by_owner) == ["(no job)", "alice@pool.test", "bob@pool.test"]
+    assert 0.95 * before < sum(by_owner.values()) < 1.05 * after
 
 
 def test_jobs_that_could_not_run_launch_nothing_and_status_says_why(cloud, pool, once):
