@@ -332,11 +332,14 @@ def test_store_works_on_a_plain_worker_beside_the_jobs_own_settings(cloud, pool,
 
 
 def test_checkpoint_that_lacks_a_listed_file_is_refused_by_name_and_spares_the_last_one(cloud, pool, store, launch):
+    # Released after seconds, the job could be held only between two looks.
+    pool.head.configure("CLOUD_ANNEX_CHECKPOINT_RETRIES = 0", "94-no-release")
+    pool.head.run("condor_reconfig")
     launch()
     job = pool.submit("[ -e state ] && rm data || touch state data; exit 85", *CHECKPOINTS)
     said = wait_for("the cause", lambda: cloud.run_cli("checkpoints", "alice").partition("is held")[2], 200, 2)
     assert "file data does not exist" in said
-    assert (numbers(store), job.ad()["NumHolds"] > 0) == ([0], True)
+    assert (numbers(store), job.ad()["NumHolds"]) == ([0], 1)
 
 
 def test_manuals_example_resumes_its_count(cloud, pool, store, launch):
