@@ -25,6 +25,7 @@ soak: tools
 lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
+	.venv/bin/lint-imports --no-cache --no-logo
 	.venv/bin/mypy
 	.venv/bin/mypy --python-version 3.11 --package condor_cloud_hooks
 

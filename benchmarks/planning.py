@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from condor_cloud_hooks.scale.model import Demand, Offer
-from condor_cloud_hooks.scale.planner import plan
+from condor_cloud_hooks.planner.model import Candidate, Demand
+from condor_cloud_hooks.planner.planner import plan
 
 from . import queues
 from .figures import Rows, timed
@@ -25,14 +25,14 @@ def measure() -> Rows:
                 demands, offers = queues.queue(family, seed, jobs, shapes), queues.ec2_offers(seed)
                 cost = plan(demands, offers).hourly_cost
                 gaps.append(cost / queues.lower_bound(demands, offers, within=0.004) - 1)
-                savings[family].append(1 - cost / queues.one_type_cost(demands, offers))
+                savings[family].append(1 - cost / queues.peer_cost(demands, offers))
         yield (
             f"Plan over the LP bound, {jobs:,} jobs of {shapes} shapes",
             f"{statistics.mean(gaps):.1%}, at worst {max(gaps):.1%}",
         )
     for family, saved in savings.items():
         yield (
-            f"Saving on the best single type, {family} queues",
+            f"Saving on the peers' best types, {family} queues",
             f"{statistics.mean(saved):.0%}, at least {min(saved):.0%}",
         )
     for jobs, shapes in ((1000, 20), (1000, 200), (100_000, 200)):
@@ -45,7 +45,7 @@ def measure() -> Rows:
         yield f"Planning {jobs:,} jobs of {shapes} shapes over 800 types, at worst", figures
 
 
-def _run_command(demands: list[Demand], offers: list[Offer]) -> tuple[float, float]:
+def _run_command(demands: list[Demand], offers: list[Candidate]) -> tuple[float, float]:
     """Its seconds and peak MB. This process's own account of its children would include other sections'."""
     with tempfile.TemporaryDirectory() as folder:
         with open(jobs := Path(folder, "jobs"), "w") as file:

@@ -9,15 +9,15 @@ import highspy
 import numpy as np
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from condor_cloud_hooks.scale import offers
-from condor_cloud_hooks.scale.model import Demand, Offer, Size
+from condor_cloud_hooks.clouds.market import InstanceType
+from condor_cloud_hooks.planner.model import Candidate, Demand, Size
 from testcloud.aws import prices
 
 # The share of shapes that need much memory, and that need GPUs.
 FAMILIES = {"cpu": (0.0, 0.0), "memory": (0.4, 0.0), "mixed": (0.25, 0.1), "gpu": (0.1, 0.4)}
 
 
-def ec2_offers(seed: int, count: int = 800) -> list[Offer]:
+def ec2_offers(seed: int, count: int = 800) -> list[Candidate]:
     """EC2's real sizes, with the test cloud's prices shaken by up to 15%."""
     dice, found = random.Random(seed), []
     for name in dice.sample(
@@ -26,9 +26,8 @@ def ec2_offers(seed: int, count: int = 800) -> list[Offer]:
         kind = INSTANCE_TYPES[name]
         gpus = sum(gpu.get("Count") or 1 for gpu in kind.get("GpuInfo", {}).get("Gpus", ()))
         price = round(prices.on_demand(name) * dice.uniform(0.85, 1.15), 4)
-        found.append(
-            offers.offer(name, kind["VCpuInfo"]["DefaultVCpus"], kind["MemoryInfo"]["SizeInMiB"], gpus, "x86_64", price)
-        )
+        sizes = kind["VCpuInfo"]["DefaultVCpus"], kind["MemoryInfo"]["SizeInMiB"], gpus
+        found.append(Candidate.of(InstanceType(name, *sizes, "x86_64"), price=price))
     return found
 
 
@@ -46,7 +45,14 @@ def queue(family: str, seed: int, jobs: int, shapes: int) -> list[Demand]:
     ]
 
 
-def one_type_cost(demands: Sequence[Demand], on_offer: Sequence[Offer]) -> float:
+def peer_cost(demands: Sequence[Demand], on_offer: Sequence[Candidate]) -> float:
+    """What the peers pay at best: with one type for all jobs, or with one for GPU jobs and one for the rest."""
+    parts = [each for each in demands if each.size.gpus], [each for each in demands if not each.size.gpus]
+    split = sum(_one_type_cost(part, on_offer) for part in parts if part)
+    return min(split, _one_type_cost(demands, on_offer))
+
+
+def _one_type_cost(demands: Sequence[Demand], on_offer: Sequence[Candidate]) -> float:
     """What a rule that divides the queue by one type pays, given its best type and enough nodes to run every job.
 
     Topped up to that, dividing CPUs (Google's scaler) and dividing CPUs and memory (Cloudscheduler) come to the same.
@@ -64,7 +70,7 @@ def one_type_cost(demands: Sequence[Demand], on_offer: Sequence[Offer]) -> float
     return best
 
 
-def _first_fit_nodes(demands: Sequence[Demand], offer: Offer) -> int:
+def _first_fit_nodes(demands: Sequence[Demand], offer: Candidate) -> int:
     def share(size: Size) -> float:
         return max(need / have for need, have in zip(size, offer.size, strict=True) if need)
 
@@ -80,14 +86,14 @@ def _first_fit_nodes(demands: Sequence[Demand], offer: Offer) -> int:
     return nodes
 
 
-def lower_bound(demands: Sequence[Demand], on_offer: Sequence[Offer], within: float = 0.002) -> float:
+def lower_bound(demands: Sequence[Demand], on_offer: Sequence[Candidate], within: float = 0.002) -> float:
     """A proven bound at most `within` under the linear program over all whole-node packings.
 
     It shares no code with the planner: column generation with exact pricing, and Farley's bound.
     """
     need = np.array([each.size[:3] for each in demands], dtype=float)
     count = np.array([each.count for each in demands], dtype=float)
-    kept: list[Offer] = []
+    kept: list[Candidate] = []
     for offer in sorted(on_offer, key=lambda offer: offer.price):
         if not any(all(a >= b for a, b in zip(other.size, offer.size, strict=True)) for other in kept):
             kept.append(offer)
@@ -110,7 +116,7 @@ def lower_bound(demands: Sequence[Demand], on_offer: Sequence[Offer], within: fl
             return float(bound)
 
 
-def _best_packing(need: Any, count: Any, worth: Any, offer: Offer, of_interest: float) -> tuple[float, Any]:
+def _best_packing(need: Any, count: Any, worth: Any, offer: Candidate, of_interest: float) -> tuple[float, Any]:
     """A bound on what one node can be worth, and a packing near it."""
     room = np.array(offer.size[:3], dtype=float)
     model, size = _model(), len(count)

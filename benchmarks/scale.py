@@ -11,7 +11,7 @@ from .figures import Rows, timed, usage
 
 NODES = 100
 SLOTS = (1000, 10_000)
-WAKER_REST_S = 20
+TRIGGER_REST_S = 20
 
 
 def measure() -> Rows:
@@ -41,7 +41,7 @@ def _real_nodes(cloud: Cloud) -> Rows:
 def _synthetic_slots(cloud: Cloud) -> Rows:
     head, ec2 = cloud.pool.head, cloud.aws.ec2
     ec2.records.clear()
-    cloud.pool.submit("true", '+TargetAnnexName = "absent"')  # The waker works only while jobs wait.
+    cloud.pool.submit("true", '+TargetAnnexName = "absent"')  # The negotiator trigger works only while jobs wait.
     tags = {"htcondor:AnnexName": "big", "htcondor:Pool": head.address, "htcondor:LaunchedBy": "alice"}
     for total in SLOTS:
         new = [
@@ -57,12 +57,12 @@ def _synthetic_slots(cloud: Cloud) -> Rows:
         cloud.aws.calls.clear()
         status_s = timed(lambda: _require_all_idle(cloud)) - sum(call.took_s for call in cloud.aws.calls)
         submit_s = timed(lambda: cloud.pool.submit("true", "+MayUseAWS = True", "hold = true"))
-        cpu_before = usage(head, "pool.waker")[0]
-        time.sleep(WAKER_REST_S)
-        waker = (usage(head, "pool.waker")[0] - cpu_before) / WAKER_REST_S
+        cpu_before = usage(head, "daemons.negotiator_trigger")[0]
+        time.sleep(TRIGGER_REST_S)
+        trigger = (usage(head, "daemons.negotiator_trigger")[0] - cpu_before) / TRIGGER_REST_S
         yield (
             f"With {total:,} slots",
-            f"`status` {status_s:.1f} s, submit {submit_s:.2f} s, waker {waker:.1%} of a core",
+            f"`status` {status_s:.1f} s, submit {submit_s:.2f} s, trigger {trigger:.1%} of a core",
         )
 
 
@@ -71,7 +71,8 @@ def _require_all_idle(cloud: Cloud) -> None:
 
 
 def _slot(instance_id: str) -> str:
-    texts = {"MyType": "Machine", "Name": f"slot1@{instance_id}", "Machine": instance_id, "EC2InstanceID": instance_id}
+    texts = {"MyType": "Machine", "Name": f"slot1@{instance_id}", "Machine": instance_id}
+    texts |= {"CloudInstanceID": instance_id, "EC2InstanceID": instance_id}
     texts |= {"MyAddress": "<127.0.0.1:1>", "AnnexName": "big", "AnnexState": "Open", "State": "Unclaimed"}
     lines = [f'{name} = "{value}"' for name, value in texts.items()]
     lines += ["IsAnnex = true", "Requirements = false", f"AnnexIdleSince = {time.time():.0f}"]

@@ -20,22 +20,14 @@ SWEEP_GRACE_S = 2 * 60
 # The grace, the sweeper's period, and a minute for it to run.
 SWEEP_LAG_S = SWEEP_GRACE_S + 2 * 60
 UNTAGGED_LEASE_S = 7 * 86400
-MINIMUM_BILLED_S = 60
 MAX_TAG_VALUE = 256
 SYSTEM_DISK_GIB, DISK_GIB_PER_CPU, MAX_DISK_GIB = 10, 10, 16384
 # A partitionable slot hands out memory in these steps.
 MEMORY_STEP_MIB = 128
 
-METADATA_VARIABLE = "AWS_EC2_METADATA_SERVICE_ENDPOINT"
-IPV4_METADATA = "http://169.254.169.254"
-IPV6_METADATA = "http://[fd00:ec2::254]"
-CONSOLE_PREFIX = "condor-cloud"
-# How a node's messages on its console begin.
-JOINED, NOT_IN_POOL, ENDING = "joined the pool", "not in the pool: ", "ending: "
-TOKEN_REFUSED = "the collector does not accept this node's token"
 REGISTERED_MARK = "/run/condor-cloud/named"
 USER_DATA_DONE_MARK = "/run/condor-cloud-user-data-done"
-# HTCondor's name for each of EC2's architectures.
+# HTCondor's name for each architecture. The default comes first.
 CONDOR_ARCH = {"x86_64": "X86_64", "arm64": "aarch64"}
 
 NAME_PATTERN = r"[A-Za-z0-9._-]{1,64}"
@@ -54,12 +46,25 @@ class AnnexError(Exception):
 class BadValue(AnnexError, ValueError):
     """Text that cannot be read as the value it should be."""
 
+    @classmethod
+    def of(cls, text: str, expected: str) -> "BadValue":
+        return cls(f"{text[:80]!a} is not {expected}")
+
 
 class Finding(NamedTuple):
     """The outcome of one check. `problem` names the cause and the mend, and is empty if all is well."""
 
     subject: str
     problem: str = ""
+
+    @classmethod
+    def of(cls, subject: str, check: Callable[[], object]) -> "Finding":
+        """Run a check that fails by raising."""
+        try:
+            check()
+        except AnnexError as error:
+            return cls(subject, str(error))
+        return cls(subject)
 
 
 class Tag(StrEnum):
@@ -78,7 +83,7 @@ class Tag(StrEnum):
     HOURLY_PRICE = "htcondor:HourlyPrice"
     DISK = "htcondor:DiskGiB"
     RESERVATION = "htcondor:Reservation"
-    POOL_HEAD = "htcondor:PoolHead"
+    POOL_HOST = "htcondor:PoolHead"
 
 
 class Knob(StrEnum):
@@ -111,48 +116,36 @@ class State(StrEnum):
     EVICTING = "Evicting"
 
 
-def _refuse(text: str, expected: str) -> BadValue:
-    return BadValue(f"{text[:80]!a} is not {expected}")
-
-
 def parse_name(text: str) -> str:
     if not re.fullmatch(NAME_PATTERN, text):
-        raise _refuse(text, "an annex name: use 1 to 64 letters, digits, '.', '_' or '-'")
+        raise BadValue.of(text, "an annex name: use 1 to 64 letters, digits, '.', '_' or '-'")
     return text
 
 
 def parse_users(text: str) -> tuple[str, ...]:
     users = tuple(user for user in re.split(r"[, ]+", text) if user)
     if not users or not all(re.fullmatch(_USER_PATTERN, user) for user in users):
-        raise _refuse(text, "a list of users: write user names, separated by commas or spaces")
+        raise BadValue.of(text, "a list of users: write user names, separated by commas or spaces")
     return users
 
 
 def parse_launcher(text: str) -> str:
-    """It becomes part of an IAM role's name, which has 64 characters at most."""
+    """The name is short, because it becomes part of the name of the user's role in the cloud."""
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._@-]{0,35}", text):
-        raise _refuse(text, "a launching user: use 1 to 36 letters, digits, '.', '_', '@' or '-'")
+        raise BadValue.of(text, "a launching user: use 1 to 36 letters, digits, '.', '_', '@' or '-'")
     return text
 
 
 def parse_collectors(text: str) -> tuple[str, ...]:
     collectors = tuple(re.split(r", ?", text))
     if not all(re.fullmatch(_COLLECTOR_PATTERN, collector) for collector in collectors):
-        raise _refuse(text, "a collector: write HOST or HOST:PORT, with commas between several")
+        raise BadValue.of(text, "a collector: write HOST or HOST:PORT, with commas between several")
     return collectors
-
-
-def parse_s3_url(text: str) -> tuple[str, str]:
-    """The bucket and the key."""
-    match = re.fullmatch(r"(?i:s3)://([a-z0-9][a-z0-9.-]{1,62})/([ -~]{1,1024})", text)
-    if not match:
-        raise _refuse(text, "an S3 URL: write s3://BUCKET/KEY")
-    return match[1], match[2]
 
 
 def parse_stop(text: str) -> Stop:
     if text.lower() not in tuple(Stop):
-        raise _refuse(text, "a way to stop: write drain or evict")
+        raise BadValue.of(text, "a way to stop: write drain or evict")
     return Stop(text.lower())
 
 
@@ -160,7 +153,7 @@ def parse_reservation(text: str) -> tuple[tuple[int, int, int, int], ...]:
     """The jobs that a node takes first, in order: their CPUs, MiB and GPUs, and how many."""
     found = [re.fullmatch(r"([1-9][0-9]{0,4})x([0-9]{1,9})x([0-9]{1,3}):([0-9]{1,5})", part) for part in text.split()]
     if text != "none" and not (found and all(found)):
-        raise _refuse(text, "a reservation: write CPUSxMIBxGPUS:COUNT for each size, or none")
+        raise BadValue.of(text, "a reservation: write CPUSxMIBxGPUS:COUNT for each size, or none")
     return tuple((int(match[1]), int(match[2]), int(match[3]), int(match[4])) for match in found if match)
 
 
@@ -170,12 +163,12 @@ def format_reservation(sizes: Sequence[tuple[int, int, int, int]]) -> str:
 
 def parse_bool(text: str) -> bool:
     if text.lower() not in ("true", "yes", "1", "false", "no", "0"):
-        raise _refuse(text, "true or false")
+        raise BadValue.of(text, "true or false")
     return text.lower() in ("true", "yes", "1")
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, or NEVER."""
+    """Read a duration as seconds, or as NEVER."""
     spelled = text.strip().lower()
     if spelled == "never":
         return NEVER
@@ -183,11 +176,11 @@ def parse_duration(text: str) -> float:
         seconds = float(match[1]) * _SECONDS_PER_UNIT[match[2] or "s"]
         if seconds <= _LONGEST_DURATION_S:
             return seconds
-    raise _refuse(text, "a duration of up to ten years: write seconds, or 90s, 15m, 1.5h, 2d or never")
+    raise BadValue.of(text, "a duration of up to ten years: write seconds, or 90s, 15m, 1.5h, 2d or never")
 
 
 def format_duration(seconds: float) -> str:
-    """For people: the two largest units."""
+    """Write a duration for people, in its two largest units."""
     if seconds == NEVER:
         return "never"
     rest = max(0, round(seconds))
@@ -222,7 +215,7 @@ def parse_time(text: str) -> float:
             return moment
     except (ValueError, OverflowError):
         pass
-    raise _refuse(text, "a time: write it like 2030-01-31T18:00:00Z, or as Unix time in seconds")
+    raise BadValue.of(text, "a time: write it like 2030-01-31T18:00:00Z, or as Unix time in seconds")
 
 
 def format_time(moment: float) -> str:
@@ -248,5 +241,5 @@ def lease_end(tags: Mapping[str, str], launched_at: float) -> float:
     # A mistyped end states nothing: the node goes by the last one that it could read.
     if not tags.get(Tag.LEASE_EXPIRES) and duration_s is not None:
         stated = launched_at + duration_s
-    fallback = NEVER if Tag.POOL_HEAD in tags else launched_at + max(UNTAGGED_LEASE_S, duration_s or 0)
+    fallback = NEVER if Tag.POOL_HOST in tags else launched_at + max(UNTAGGED_LEASE_S, duration_s or 0)
     return min((end for end in (stated, limit) if end is not None), default=fallback)

@@ -1,6 +1,7 @@
 """The machine's own HTCondor: its tools, its config and its ClassAd syntax.
 
-The tools always match the daemons. Newer bindings cannot authenticate an ordinary user to 23.9.
+The tools always match the daemons, and the bindings from PyPI may be years newer. Those cannot authenticate an
+ordinary user to a daemon without channel binding, and can read the config differently: see test_bindings.py.
 """
 
 import math
@@ -21,7 +22,7 @@ class CondorError(AnnexError):
 
 
 def run(*command: str, stdin: str = "", timeout_s: float = TOOL_TIMEOUT_S, env: Mapping[str, str] | None = None) -> str:
-    """The tool's standard output."""
+    """Run a tool, and return its standard output."""
     try:
         done = subprocess.run(
             command,

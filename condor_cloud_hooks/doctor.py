@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from . import condor, install
 from .annex import Finding, Knob, Tag, format_duration
-from .node import firewall, firmware, joining, paths, registration, settings, system
-from .node.metadata import Metadata, MetadataError
+from .node import firewall, joining, paths, platforms, registration, settings, system
+from .node.platforms.platform import MetadataError, Platform
 from .node.register import DEAD_MAN_UNIT
 from .pool import admission, tokens
 
@@ -42,7 +42,7 @@ def _install_problem(roles: list[str]) -> str:
 
 
 def _daemons_problem() -> str:
-    """Our daemons have the build in their names."""
+    """Compare the daemons that run with those of the config. Ours have the build in their names."""
 
     def ours(daemon_list: str) -> set[str]:
         return {name for name in daemon_list.upper().replace(",", " ").split() if name.startswith("CLOUD_ANNEX_")}
@@ -58,23 +58,22 @@ def _daemons_problem() -> str:
 
 def _node() -> Iterator[Finding]:
     node = registration.load()
-    endpoint = (node and node.endpoint) or firmware.metadata_endpoint()
-    if endpoint is None:
-        yield Finding("node: not on EC2, so dormant")
+    platform = node.platform() if node and node.endpoint else platforms.detect()
+    if platform is None:
+        yield Finding(f"node: not on {' or '.join(kind.name for kind in platforms.PLATFORMS)}, so dormant")
         return
     if os.geteuid():
         yield Finding("node", "only root can see the token and the metadata service: run this with sudo")
         return
     config = condor.read_config("STARTD")
     try:
-        service = Metadata(endpoint)
-        tags, clock = service.tags(), service.clock()
+        tags, clock = platform.tags(settings.NODE_TAGS), platform.clock()
     except MetadataError as error:
         yield Finding("metadata service", f"{error}: check the instance's metadata options and its firewall")
     else:
-        yield Finding("tags", _tags_problem(tags, Knob.NAME in config))
+        yield Finding("tags", _tags_problem(platform, tags, Knob.NAME in config))
         off_by_s = abs(time.time() - clock) if clock else 0
-        problem = f"it is {format_duration(off_by_s)} off EC2's: {_SYNC_CLOCK}"
+        problem = f"it is {format_duration(off_by_s)} off {platform.name}'s: {_SYNC_CLOCK}"
         yield Finding("clock", problem if off_by_s > CLOCK_TOLERANCE_S else "")
     if node is None or not node.named:
         why = node.unfinished if node else "the master hook has not run"
@@ -94,11 +93,11 @@ def _node() -> Iterator[Finding]:
         yield Finding("pool membership", joining.problem(node.instance.id))
 
 
-def _tags_problem(tags: dict[str, str] | None, named_by_knob: bool) -> str:
+def _tags_problem(platform: Platform, tags: dict[str, str] | None, named_by_knob: bool) -> str:
     if named_by_knob or (tags and tags.get(Tag.NAME)):
         return ""
     if tags is None:
-        return f"none is visible: set InstanceMetadataTags=enabled on the instance, or set the knob {Knob.NAME}"
+        return f"none is visible: {platform.how_to_show_tags}, or set the knob {Knob.NAME}"
     return f"there is no {Tag.NAME}, so the node is dormant: add that tag, or set the knob {Knob.NAME}"
 
 

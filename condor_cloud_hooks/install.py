@@ -15,22 +15,24 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-from . import atomic, condor
+from . import atomic, clouds, condor
 from .annex import ROLES, AnnexError
 from .knob_forms import cover_daemon_forms
-from .node import firewall, paths, registration, system
+from .node import firewall, paths, platforms, registration, system
 from .node.register import DEAD_MAN_UNIT, WATCHDOG_MODULE
 
 SHARE = Path("/etc/condor/cloud-annex")
 LIBEXEC = Path("/usr/local/libexec/condor-cloud")
 UNITS = Path("/etc/systemd/system")
+# Release 0.1.0 installed these.
+_OLD_HOOKS = ("rouser", "waker")
 COMMAND = "condor_cloud"
 # Enterprise Linux's sudo leaves /usr/local/bin out of the path.
 COMMAND_LINKS = (Path("/usr/local/bin", COMMAND), Path("/usr/bin", COMMAND))
 
 
 def install(roles: Collection[str]) -> list[Path]:
-    """The drop-ins that are now in place. Roles installed earlier are brought up to date too."""
+    """Install the roles, bring those installed earlier up to date, and return the drop-ins."""
     _require_root()
     _require_safe_environment()
     os.umask(0o022)
@@ -39,6 +41,8 @@ def install(roles: Collection[str]) -> list[Path]:
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         atomic.write(path, text, 0o755 if path.parent == LIBEXEC else 0o644)
+    for renamed in _OLD_HOOKS:
+        (LIBEXEC / renamed).unlink(missing_ok=True)
     if UNITS / DEAD_MAN_UNIT in files:
         _link(UNITS / "condor.service.wants" / DEAD_MAN_UNIT, UNITS / DEAD_MAN_UNIT)
         _reload_systemd()
@@ -56,7 +60,7 @@ def outdated_files(roles: Collection[str]) -> list[Path]:
 
 
 def uninstall(roles: Collection[str]) -> list[Path]:
-    """The drop-ins that were removed."""
+    """Remove the roles, and return the drop-ins that went."""
     _require_root()
     config_d = _config_folders()[1]
     if "node" in roles and (node := registration.load()) and node.named and system.daemons("condor_master"):
@@ -90,7 +94,7 @@ def installed_roles() -> list[str]:
 
 
 def _files(roles: Collection[str]) -> dict[Path, str]:
-    """Each file's text. The drop-ins come last, so that none ever refers to a missing file."""
+    """Render each file. The drop-ins come last, so that none ever refers to a missing file."""
     listed, config_d = _config_folders()
     values = {
         "BUILD": build_id(),
@@ -99,6 +103,8 @@ def _files(roles: Collection[str]) -> dict[Path, str]:
         "SHARE": SHARE,
         "CONFIG_D": config_d,
         "LOCAL_CONFIG_DIR": listed,
+        "INSTANCE_ID_PATTERN": clouds.INSTANCE_ID_PATTERN,
+        "ID_ATTRIBUTES": " ".join(["CloudInstanceID", *(kind.id_attribute for kind in platforms.PLATFORMS)]),
     }
     sources = {LIBEXEC / name: "libexec" for name in _shipped("libexec")}
     sources |= {UNITS / name: "systemd" for name in _shipped("systemd") if "node" in roles}
@@ -115,13 +121,13 @@ def _files(roles: Collection[str]) -> dict[Path, str]:
 
 @functools.cache
 def build_id() -> str:
-    """Differs whenever the package's code does, also between two commits of one version."""
+    """Hash the package's code, which also tells two commits of one version apart."""
     code = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in code)).hexdigest()[:8].upper()
 
 
 def _restart_node_services() -> None:
-    """Both keep their state outside the process, and the startd starts a new watchdog within a second."""
+    """Restart the dead-man timer and the watchdog. Both keep their state outside the process."""
     if (node := registration.load()) and node.named:
         system.run("systemctl", "try-restart", "--no-block", DEAD_MAN_UNIT)
         system.kill_condor_processes(WATCHDOG_MODULE)
@@ -162,7 +168,7 @@ def _require_root() -> None:
 
 
 def _require_safe_environment() -> None:
-    """Root will run this environment's code, and so will the condor user."""
+    """Refuse an environment that is unsafe or unreadable: root will run its code, and so will the condor user."""
     mend = "install the package as root in a virtual environment such as /opt/condor-cloud"
     if not re.fullmatch(r"[\w./+-]+", sys.executable):
         raise AnnexError(f"the path {sys.executable!r} has characters that a hook cannot carry: {mend}")

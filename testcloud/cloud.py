@@ -18,6 +18,7 @@ from .aws.front import Aws
 from .aws.records import Record
 from .aws.wire import ACCOUNT_ID
 from .host import Host
+from .images import VENV
 from .instance import Instance
 from .network import Network
 from .pool import USERS, Pool
@@ -26,6 +27,15 @@ from .waiting import wait_for
 BUCKET = "annex-bundles"
 # Every starter runs each plug-in once. The three for Box, Drive and OneDrive cost it most of its CPU time.
 _ONLY_COMPILED_PLUGINS = "FILETRANSFER_PLUGINS = $(LIBEXEC)/curl_plugin, $(LIBEXEC)/data_plugin"
+# Runs a condor_cloud command for each line of input. One process saves most of their CPU time.
+_RUN_COMMANDS = """
+import shlex, sys
+from condor_cloud_hooks.cli.main import main
+for line in sys.stdin:
+    if main(shlex.split(line)):
+        sys.exit(1)
+    print(end=chr(0))
+"""
 # Runs on an instance's disk before its first boot.
 Prepare = Callable[[Instance], object]
 
@@ -37,8 +47,8 @@ class Image:
 
 
 class Cloud:
-    def __init__(self, version: str = "23", config: str = "", quick: bool = True) -> None:
-        """`quick` shortens HTCondor's timers and job starts."""
+    def __init__(self, version: str = "23", config: str = "", quick: bool = True, hooks: bool = True) -> None:
+        """`quick` shortens HTCondor's timers and job starts. Without `hooks` the pool has none of our drop-ins."""
         self.version = version
         self._config_of_every_host = _ONLY_COMPILED_PLUGINS if quick else ""
         self.hosts: list[Host] = []
@@ -46,7 +56,7 @@ class Cloud:
         self._booting: dict[str, Future[Instance]] = {}
         self._boots = ThreadPoolExecutor(3)
         self._network = Network()
-        self.pool = Pool(self.add_host("head"), config, quick)
+        self.pool = Pool(self.add_host("head"), config, quick, hooks)
         self.aws = Aws(self._network.gateway, self._power_on)
         for arch, debian_arch in (("x86_64", "amd64"), ("arm64", "arm64")):
             stock = self.register_image(lambda instance: None, "stock", arch)
@@ -132,9 +142,12 @@ class Cloud:
         """Run setup as the account's owner. From then on each user has the printed policy, and no more."""
         users = ("root", *USERS)
         self.aws.policies = {}
-        self.run_cli(f"setup {options} " + " ".join(f"--user {user}" for user in users))
-        for user in users:
-            self.aws.attach_policy(user, json.loads(self.run_cli(f"setup --print-policy --user {user}")))
+        commands = [f"setup {options} " + " ".join(f"--user {user}" for user in users)]
+        commands += [f"setup --print-policy --user {user}" for user in users]
+        script = f"{self.keys_of('root')} {VENV}/bin/python -c '{_RUN_COMMANDS}'"
+        _, *policies = self.pool.head.run(script, stdin="\n".join(commands), timeout_s=240).split("\0")[:-1]
+        for user, policy in zip(users, policies, strict=True):
+            self.aws.attach_policy(user, json.loads(policy))
 
     def upload(self, content: bytes) -> str:
         s3, key = self.aws.client("s3"), secrets.token_hex(6)

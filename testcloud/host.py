@@ -68,7 +68,7 @@ class Host:
     def running(self) -> bool:
         return self._life is not None and self.powered_off_at is None
 
-    def run(self, script: str, user: str = "root", stdin: str = "", timeout_s: float = 120) -> str:
+    def run(self, script: str, user: str = "root", stdin: str = "", timeout_s: float = 240) -> str:
         """A shell script's output. Fails the caller if the script fails."""
         done = self.attempt(script, user, stdin, timeout_s)
         if done.returncode:
@@ -76,7 +76,7 @@ class Host:
         return done.stdout
 
     def attempt(
-        self, script: str, user: str = "root", stdin: str = "", timeout_s: float = 120
+        self, script: str, user: str = "root", stdin: str = "", timeout_s: float = 240
     ) -> subprocess.CompletedProcess[str]:
         """Run a shell script in the host, or on its disk while it is off."""
         if self.running:

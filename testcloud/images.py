@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from condor_cloud_hooks.aws.user_data import NODE_PACKAGES
+from condor_cloud_hooks.boot.user_data import NODE_PACKAGES, POOL_HOST_PACKAGES
+from condor_cloud_hooks.clouds.aws.description import AWS
 
 CACHE = Path("/var/cache/condor-testcloud")
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -21,7 +22,13 @@ VENV = "/opt/condor-cloud"
 SUITES = {"23": "trixie", "25": "sid"}
 _BASE = "mount,systemd,systemd-sysv,dbus,iproute2,procps,sudo,openssh-server"
 PACKAGES = f"{_BASE},condor,python3-venv,nftables,git,curl,ca-certificates,sudo-rs,openssh-client"
-_STOCK = [f"{_BASE},cloud-init,apt-utils", NODE_PACKAGES]
+_INSTALLED_AT_BOOT = f"{NODE_PACKAGES} {POOL_HOST_PACKAGES} {AWS.boot_packages}"
+_STOCK = [f"{_BASE},cloud-init,apt-utils", _INSTALLED_AT_BOOT]
+# Release 0.1.0, from which every later one has to upgrade.
+FIRST_RELEASE = "1433cc5"
+# PyPI has no wheel of it.
+_SOURCE_ONLY = "argparse-manpage"
+_BUILD_WHEEL = (sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir")
 SOURCES = ("setup.cfg", "pyproject.toml", "condor_cloud_hooks", "config.d", "libexec", "systemd")
 
 
@@ -31,15 +38,22 @@ def prepare(with_peer: bool = False) -> dict[str, list[str]]:
     os.umask(0o022)
     with open(CACHE / "lock", "w") as lock, ThreadPoolExecutor() as threads:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        wheel = _cached("wheel", _source_contents(), _build_wheel)
+        wheel = current_wheel()
         building = {version: threads.submit(_image, suite, wheel) for version, suite in SUITES.items()}
         building["stock"] = threads.submit(lambda: [_cached("stock-root", _STOCK, _bootstrap_stock)])
         building["stock-baked"] = threads.submit(lambda: _baked_stock_image(building["stock"].result()[0], wheel))
         server = _cached("store", ["seaweedfs"], _add_s3_server)
         building["store"] = threads.submit(lambda: [server, *building["23"].result()])
+        old_wheel = _cached("first-wheel", [FIRST_RELEASE], _build_first_release)
+        building["0.1.0"] = threads.submit(lambda: _first_release_image(building["23"].result()[1:], old_wheel))
         for version, suite in SUITES.items() if with_peer else ():
             building[f"peer{version}"] = threads.submit(_peer_image, suite)
         return {name: [str(layer) for layer in layers.result()] for name, layers in building.items()}
+
+
+def current_wheel() -> Path:
+    """The folder that holds the wheel of this checkout."""
+    return _cached("wheel", _source_contents(), _build_wheel)
 
 
 def copy_sources(destination: Path) -> None:
@@ -64,11 +78,16 @@ def _baked_stock_image(root: Path, wheel: Path) -> list[Path]:
     """The stock image, cloud-init included, with HTCondor and our wheel added as the manual says."""
     install = (
         f"apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends {NODE_PACKAGES}"
-        f" && python3 -m venv --system-site-packages {VENV}"
+        f" {AWS.boot_packages} && python3 -m venv --system-site-packages {VENV}"
     )
     packages = _cached("stock-packages", [root.name], lambda top: _run_on(top, [root], install))
     below = [packages, root]
     return [_cached("stock-product", [packages.name, wheel.name], lambda top: _add_product(top, below, wheel)), *below]
+
+
+def _first_release_image(below: list[Path], wheel: Path) -> list[Path]:
+    inputs = [below[0].name, wheel.name]
+    return [_cached("first-product", inputs, lambda top: _add_product(top, below, wheel)), *below]
 
 
 def _peer_image(suite: str) -> list[Path]:
@@ -96,8 +115,9 @@ def _cached(name: str, inputs: Iterable[str], build: Callable[[Path], None]) -> 
 def _bootstrap_stock(folder: Path) -> None:
     """Debian 13 with cloud-init and no HTCondor. What a node installs waits in a repository on its own disk."""
     repository = (
-        f"apt-get install -y --download-only --no-install-recommends {NODE_PACKAGES} && mkdir /srv/debs && cd /srv/debs"
-        " && mv /var/cache/apt/archives/*.deb . && apt-ftparchive packages . > Packages"
+        f"apt-get install -y --download-only --no-install-recommends {_INSTALLED_AT_BOOT}"
+        " && mkdir /srv/debs && cd /srv/debs && mv /var/cache/apt/archives/*.deb ."
+        " && apt-ftparchive packages . > Packages"
     )
     _bootstrap("trixie", folder, _STOCK[0], f"--customize-hook=chroot \"$1\" sh -c '{repository}'")
     for source in (folder / "etc/apt/sources.list.d").iterdir():
@@ -125,10 +145,15 @@ def _add_s3_server(top: Path) -> None:
     _run("micromamba", "create", "--yes", "--prefix", f"{top}/opt/seaweedfs", "--channel", "conda-forge", "seaweedfs")
 
 
-def _add_libraries(top: Path, root: Path, needs: list[str]) -> None:
+def _download(top: Path, root: Path, needs: list[str]) -> None:
     version = _run("chroot", str(root), "python3", "-c", "import sys; print(*sys.version_info[:2], sep='.')").strip()
-    download = ("download", "--only-binary=:all:", f"--python-version={version}", f"--dest={top}/opt/wheels")
-    _run(sys.executable, "-m", "pip", *download, *needs, "setuptools")
+    places = (f"--dest={top}/opt/wheels", f"--find-links={top}/opt/wheels")
+    _run(sys.executable, "-m", "pip", "download", "--only-binary=:all:", f"--python-version={version}", *places, *needs)
+
+
+def _add_libraries(top: Path, root: Path, needs: list[str]) -> None:
+    _run(sys.executable, "-m", "pip", "wheel", "--no-deps", f"--wheel-dir={top}/opt/wheels", _SOURCE_ONLY)
+    _download(top, root, [*needs, "setuptools"])
     quoted = " ".join(f"'{need}'" for need in needs)
     _run_on(top, [root], f"python3 -m venv {VENV} && {VENV}/bin/pip install --no-index -f /opt/wheels {quoted}")
 
@@ -141,7 +166,16 @@ def _add_product(top: Path, below: list[Path], wheel: Path) -> None:
 def _build_wheel(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as sources:  # A copy, so that no stale build folder gets in.
         copy_sources(Path(sources))
-        _run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", str(folder), sources)
+        _run(*_BUILD_WHEEL, str(folder), sources)
+
+
+def _build_first_release(folder: Path) -> None:
+    """This needs a clone with its history."""
+    with tempfile.TemporaryDirectory() as sources:
+        git = ("git", "-c", f"safe.directory={CHECKOUT}", "-C", str(CHECKOUT))
+        _run(*git, "archive", f"--output={sources}/tar", FIRST_RELEASE)
+        _run("tar", "--extract", f"--file={sources}/tar", f"--directory={sources}")
+        _run(*_BUILD_WHEEL, str(folder), sources)
 
 
 def _source_contents() -> list[str]:

@@ -72,7 +72,8 @@ class Job:
 class Pool:
     """`head` is the central manager and an access point."""
 
-    def __init__(self, head: Host, config: str, quick: bool) -> None:
+    def __init__(self, head: Host, config: str, quick: bool, hooks: bool) -> None:
+        self._hooks = hooks
         self.head = head
         self._key = secrets.token_hex(32)
         self._timers = QUICK_TIMERS if quick else ""
@@ -92,7 +93,8 @@ class Pool:
             + "condor_token_create -identity condor@pool.test -token daemons"
         )
         ours = {"CentralManager": "central-manager", "Submit": "access-point"}
-        if installed := [name for role, name in ours.items() if role in roles]:
+        installed = [name for role, name in ours.items() if role in roles]
+        if installed and self._hooks:
             host.install(*installed)
         host.boot()
         return host

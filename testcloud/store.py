@@ -73,7 +73,7 @@ class S3Server:
         ):
             shutil.copyfileobj(ours, theirs)
 
-    def serve(self, access_point: Host, *users: str) -> None:
+    def serve(self, access_point: Host, *users: str, with_signer: bool = True) -> None:
         """Set the knob, and grant the users their keys."""
         self.make_trusted(access_point)
         access_point.configure(f"CLOUD_ANNEX_CHECKPOINT_URL = {self.url}", "92-store")
@@ -84,4 +84,5 @@ class S3Server:
             access_point.run(f"condor_cloud checkpoints grant {user} --key-file /root/key")
         in_force = "condor_config_val -schedd CHECKPOINT_DESTINATION_MAPFILE | grep -q cloud-annex"
         wait_for("the schedd's reconfig", lambda: access_point.attempt(in_force).returncode == 0)
-        wait_for("the signer", lambda: SOCKET_NAME in access_point.run("cat /proc/net/unix"))
+        if with_signer:  # Release 0.1.0 has none.
+            wait_for("the signer", lambda: SOCKET_NAME in access_point.run("cat /proc/net/unix"))

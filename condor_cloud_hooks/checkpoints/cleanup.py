@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from ..annex import AnnexError
-from ..aws.errors import AWS_ERRORS, explain
+from ..clouds.aws.errors import AWS_ERRORS, explain
 from . import keys, ticket
 from .job_ad import JobAd
 from .store import DEFAULT_REGION, Key, Place, Store

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .. import condor
+from ..clouds.aws.errors import translated
 from ..pool import queue
 from . import keys
 from .store import Place, Store
@@ -26,6 +27,7 @@ class Stored:
         return re.sub(r"(.*)_(\d+\.\d+)_\d+", r"\2@\1", self.folder)
 
 
+@translated()
 def take(place: Place, users: Iterable[str]) -> list[Stored]:
     numbers: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     sizes: defaultdict[tuple[str, str], int] = defaultdict(int)
@@ -49,6 +51,7 @@ def take(place: Place, users: Iterable[str]) -> list[Stored]:
     ]
 
 
+@translated()
 def prune(place: Place, stored: Iterable[Stored]) -> None:
     stores: dict[str, Store] = {}
     for each in stored:
@@ -61,8 +64,8 @@ def _queues() -> tuple[set[str], set[str]]:
     answered, queued = set(), set()
     for schedd in queue.schedds():
         try:
-            asked = ("-allusers", "-constraint", "CheckpointDestination =!= undefined", "-af", "GlobalJobId")
-            queued |= set(condor.run("condor_q", "-address", schedd["MyAddress"], *asked).replace("#", "_").split())
+            jobs = queue.job_ads("CheckpointDestination =!= undefined", ["GlobalJobId"], schedd["MyAddress"])
+            queued |= {job["GlobalJobId"].replace("#", "_") for job in jobs}
             answered.add(schedd["Name"])
         except condor.CondorError:
             continue

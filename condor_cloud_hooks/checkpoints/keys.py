@@ -11,10 +11,10 @@ from botocore.exceptions import ClientError
 
 from .. import atomic, condor
 from ..annex import AnnexError, Knob
-from ..aws import permissions
-from ..aws.account import Account
-from ..aws.errors import code_of
 from ..bundle import decode
+from ..clouds.aws import permissions
+from ..clouds.aws.account import Account
+from ..clouds.aws.errors import code_of, translated
 from ..knob_forms import cover_daemon_forms
 from . import paths, ticket
 from .store import DEFAULT_REGION, Key, Place, Store
@@ -33,7 +33,7 @@ def configured_place(config: dict[str, str]) -> Place:
 
 
 def granted() -> dict[str, str]:
-    """Each user's region."""
+    """List the users who have a key, each with the key's region."""
     lines = _USER_MAP.read_text().splitlines() if _USER_MAP.exists() else []
     return {user: region for _, user, region in map(str.split, lines)}
 
@@ -54,8 +54,9 @@ def require_grantable(user: str) -> None:
         raise AnnexError(f"{user} has no account on this access point: check the name") from None
 
 
+@translated()
 def from_file(file: Path, place: Place, user: str, region: str | None) -> Key:
-    """From an AWS credentials file, once the key is seen to reach the user's own prefix and no other."""
+    """Read a key from an AWS credentials file, and check that it reaches the user's own prefix and no other."""
     parser = configparser.ConfigParser(interpolation=None)
     try:
         parser.read_string(decode(file.read_bytes(), str(file)))
@@ -85,10 +86,12 @@ def from_file(file: Path, place: Place, user: str, region: str | None) -> Key:
     raise AnnexError(f"the key could overwrite other users' checkpoints: limit it to {own.bucket}/{own.prefix}/")
 
 
-def from_iam(account: Account, place: Place, user: str) -> Key:
-    """A new key of an IAM user that reaches only this user's prefix."""
+@translated()
+def from_iam(place: Place, user: str, region: str | None, fallback_region: str | None) -> Key:
+    """Make a new key, of an IAM user that reaches only this user's prefix."""
     if place.server:
         raise AnnexError(f"{place.server} is not AWS, so its keys cannot be made here: give one with --key-file")
+    account = Account(region, fallback_region)
     iam, location = account.client("iam"), account.client("s3").get_bucket_location(Bucket=place.bucket)
     region = location["LocationConstraint"] or DEFAULT_REGION
     name = {"UserName": permissions.checkpoint_user(place.bucket, place.below(user).prefix, user)}

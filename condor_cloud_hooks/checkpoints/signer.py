@@ -22,7 +22,7 @@ from pathlib import Path
 
 from .. import atomic, condor
 from ..annex import AnnexError
-from ..aws.errors import AWS_ERRORS, explain
+from ..clouds.aws.errors import AWS_ERRORS, explain
 from . import keys, paths, routing, ticket
 from .store import Key, Place, Store
 

@@ -37,7 +37,7 @@ class Place:
 
     @classmethod
     def parse(cls, url: str) -> "Place":
-        """s3://BUCKET/..., s3://BUCKET.s3.REGION.amazonaws.com/... or s3://HOST[:PORT]/BUCKET/...; a host has a dot."""
+        """Read s3://BUCKET/, s3://BUCKET.s3.REGION.amazonaws.com/ or s3://HOST[:PORT]/BUCKET/. A host has a dot."""
         match = re.fullmatch(r"s3://([a-z0-9.-]+(?::[0-9]+)?)(/[^\s\"'$\\]*)?", url)
         if not match:
             raise BadValue(f"{url[:80]!a} is not a store's URL: write s3://BUCKET/PREFIX or s3://HOST/BUCKET/PREFIX")

@@ -3,53 +3,52 @@
 import time
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
-from .. import atomic
+from .. import atomic, clouds
 from ..annex import NEVER, AnnexError, Stop, format_duration, format_time
-from ..aws.errors import AWS_ERRORS, explain
+from ..clouds.errors import CloudError
 from ..condor import CondorError
-from ..manage import arrival, fit, lease
-from ..manage import create as creating
-from ..manage.ledger import Ledger
-from ..pool import jobs, tokens
+from ..launcher import arrival, lease, misfits
+from ..launcher import create as creating
+from ..ledger.ledger import Ledger
+from ..pool import queue, tokens
 from ..pool.site import login
 from .common import confirm, connect, launch_fields, load_site, machine_request, read_config_dir
-from .output import dollars, say, warn
+from .output import dollars, progress, say, warn
 
 
 def create(options: Namespace) -> int:
     site = load_site()
-    account = connect(options, site)
+    provider = connect(options, site)
     amount = {"amount": options.count or options.cpus, "by_cpus": bool(options.cpus)}
     request = replace(machine_request(options, options.name), **amount, **launch_fields(options))
-    plan = creating.plan(account, site, request)
-    _describe(plan, account.region)
+    plan = creating.plan(provider, site, request)
+    _describe(plan, provider.region)
     try:
-        waiting = jobs.waiting(login(), request.name)
+        waiting = queue.waiting_for(login(), request.name)
     except CondorError:  # This machine has no schedd.
-        waiting = Counter()
-    for warning in (*plan.warnings, *fit.warnings(plan, waiting)):
+        waiting = []
+    for warning in (*plan.warnings, *misfits.warnings(plan, waiting)):
         warn(warning)
     if options.dry_run:
         return 0
     confirm(options, "Start it?")
 
     try:
-        outcome = creating.launch(account, site, plan, Ledger.all_of(site, account.region, site.user).get(request.name))
-    except AWS_ERRORS as error:
-        raise AnnexError(
-            f"{explain(error)}; `condor_cloud status {request.name}` shows anything that did start"
-        ) from None
+        outcome = creating.launch(
+            provider, site, plan, Ledger.all_of(site, provider.region, site.user).get(request.name)
+        )
+    except CloudError as error:
+        raise AnnexError(f"{error}; `condor_cloud status {request.name}` shows anything that did start") from None
     ids = outcome.started.types
     if ids:
         kinds = ", ".join(f"{count} {name}" for name, count in Counter(ids.values()).items())
         say(f"Started {kinds}, with a lease until {format_time(outcome.lease_end)}.")
     joined = 0
     if options.wait:
-        for id, message, did_join in arrival.follow(lease.Annex(account, site.pool, site.user, request.name), ids):
-            joined += bool(did_join)
-            say(f"{id} {message}" + (f" ({joined} of {len(ids)})" if did_join else ""))
+        joined = _wait_for_nodes(lease.Annex(provider, site.pool, site.user, request.name), ids)
     elif ids:
         say(f"Nodes join in a few minutes: `condor_cloud status {request.name}`. Jobs need +MayUseAWS = True.")
     if outcome.shortfall:
@@ -60,7 +59,7 @@ def create(options: Namespace) -> int:
 
 def extend(options: Namespace) -> int:
     annex = _annex(options)
-    ledger = Ledger.all_of(load_site(), annex.account.region, annex.user).get(annex.name)
+    ledger = Ledger.all_of(load_site(), annex.provider.region, annex.user).get(annex.name)
     extension = lease.extend(annex, options.duration, ledger)
     for end, count in sorted(Counter(extension.ends.values()).items()):
         capped = ", the limit that --max-duration set at launch" if end < extension.asked else ""
@@ -94,7 +93,19 @@ def write_bundle(options: Namespace) -> None:
     config, expires_at = read_config_dir(options.config_dir), time.time() + options.max_duration
     atomic.write(options.file, creating.pack_bundle(config, tokens.issue(load_site(), expires_at)), 0o600)
     say(f"Wrote {options.file}. Its token expires at {format_time(expires_at)}.")
-    say("Put it in a private S3 bucket, and name it in the instances' htcondor:Bundle tag.")
+    say(f"Put it in a private {clouds.DEFAULT.storage} bucket, and name it in the instances' htcondor:Bundle tag.")
+
+
+def _wait_for_nodes(annex: lease.Annex, ids: Collection[str]) -> int:
+    """Show the nodes joining, and return how many did."""
+    joined = 0
+    with progress("Joined", len(ids)) as advance:
+        for news in arrival.follow(annex, ids):
+            if news.joined:
+                joined += 1
+                advance()
+            say(f"{news.id} {news.text}" + (f" ({joined} of {len(ids)})" if news.joined else ""))
+    return joined
 
 
 def _annex(options: Namespace) -> lease.Annex:
@@ -102,15 +113,15 @@ def _annex(options: Namespace) -> lease.Annex:
     return lease.Annex(connect(options, site), site.pool, options.user or site.user, options.name)
 
 
-def _describe(plan: creating.Plan, region: str) -> None:
+def _describe(plan: creating.LaunchPlan, region: str) -> None:
     request = plan.request
     amount = f"{request.amount} {'CPU' if request.by_cpus else 'instance'}(s)"
     say(f"Annex {request.name} in {region}: {amount}, {'spot' if request.spot else 'on demand'}, from")
-    for shape in plan.shapes:
-        kind = shape.type
+    for offer in plan.offers:
+        kind = offer.type
         gpus = f", {kind.gpus} GPU(s)" if kind.gpus else ""
-        size = f"{kind.cpus} CPUs, {kind.memory_mib / 1024:g} GiB{gpus}, {shape.disk_gib} GiB disk"
-        say(f"  {kind.name}: {size}, {shape.image.id}, {dollars(shape.price)} an hour")
+        size = f"{kind.cpus} CPUs, {kind.memory_mib / 1024:g} GiB{gpus}, {offer.disk_gib} GiB disk"
+        say(f"  {kind.name}: {size}, {offer.image.id}, {dollars(offer.price)} an hour")
         if kind.burstable:
             say("    It is burstable, and runs in unlimited mode: that price includes the surcharge for full speed.")
     idle = "" if request.idle_s == NEVER else f", or after {format_duration(request.idle_s)} without a job"

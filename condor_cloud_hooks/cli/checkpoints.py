@@ -5,13 +5,14 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
+from ..annex import Knob
 from ..checkpoints import holds, inventory, keys, signer
 from ..pool.site import login
-from .common import connect, load_site
-from .output import say, table
+from .common import load_site
+from .output import Table, say, show
 
 
-def show(options: Namespace) -> None:
+def list_stored(options: Namespace) -> None:
     config, user = load_site().config, login() if os.geteuid() else None
     place = keys.configured_place(config)
     stored = inventory.take(place, [user] if user else keys.granted())
@@ -24,7 +25,7 @@ def show(options: Namespace) -> None:
     rows = [
         (s.job, s.user, str(s.checkpoints), f"{s.bytes / 1e6:,.1f} MB", s.state.replace("orphan", gone)) for s in stored
     ]
-    say(table(("JOB", "OWNER", "CHECKPOINTS", "SIZE", "STATE"), rows) if rows else "No checkpoint is stored.")
+    show(Table(("JOB", "OWNER", "CHECKPOINTS", "SIZE", "STATE"), rows) if rows else "No checkpoint is stored.")
     if not options.prune and any(each.state == "orphan" for each in stored):
         say("An orphan's job has left the queue: add --prune to delete its files.")
     for job, cause in holds.upload_failures(user, Path(config["SHADOW_LOG"])).items():
@@ -38,7 +39,7 @@ def grant(options: Namespace) -> None:
     if options.key_file:
         key = keys.from_file(options.key_file, place, user, options.region)
     else:
-        key = keys.from_iam(connect(options, site), place, user)
+        key = keys.from_iam(place, user, options.region, site.config.get(Knob.REGION))
     signer.make_certificate()
     keys.install(user, key, site.config)
     if "CLOUD_ANNEX_STORE_OBSTACLE" in site.config:

@@ -8,10 +8,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from .. import bundle, condor
+from .. import bundle, clouds, condor
 from ..annex import AnnexError, Knob
-from ..aws.account import Account
-from ..manage.create import Request
+from ..clouds.provider import Provider
+from ..clouds.request import Request
 from ..pool.site import Site, login
 
 MAX_TAGS = 30
@@ -25,8 +25,8 @@ def load_site(optional: bool = False) -> Site:
     return Site({}) if optional and not shutil.which("condor_config_val") else Site.load()
 
 
-def connect(options: Namespace, site: Site) -> Account:
-    return Account(options.region, site.config.get(Knob.REGION))
+def connect(options: Namespace, site: Site) -> Provider:
+    return clouds.DEFAULT.connect(options.region, site.config.get(Knob.REGION))
 
 
 def machine_request(options: Namespace, name: str) -> Request:
@@ -41,7 +41,7 @@ def machine_request(options: Namespace, name: str) -> Request:
 
 
 def launch_fields(options: Namespace) -> dict[str, Any]:
-    """The rest of a Request, from the options of `create`."""
+    """Read the rest of a Request from the options of `create`."""
     if len(tags := dict(options.tag)) > MAX_TAGS:
         raise AnnexError(f"an instance has room for {MAX_TAGS} tags of your own: leave some out")
     text = options.user_data_text

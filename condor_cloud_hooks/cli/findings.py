@@ -6,7 +6,7 @@ from ..annex import Finding
 
 
 def report(findings: Iterable[Finding]) -> int:
-    """The exit status."""
+    """Print each finding, and return the exit status."""
     failed = False
     for subject, problem in findings:
         print(f"FAIL  {subject}: {problem}" if problem else f"ok    {subject}", flush=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..annex import AnnexError
 
@@ -20,9 +20,8 @@ _RENAMED = {
 _COMMANDS = {"setup": "setup", "check-setup": "check", "status": "status", "help": "--help"}
 
 
-@dataclass
-class Translation:
-    arguments: list[str] = field(default_factory=list)
+class Translation(NamedTuple):
+    arguments: list[str]
     # -aws-user-data gives the text itself, which no new option does.
     user_data_text: str | None = None
 

@@ -31,7 +31,7 @@ def uninstall(options: Namespace) -> None:
 
 
 def _leftovers() -> list[str]:
-    from ..manage import leftovers  # Late: a node's install needs no AWS.
+    from ..launcher import leftovers  # Late: a node's install needs no cloud.
     from ..pool.site import Site
 
     try:

@@ -11,7 +11,7 @@ from . import legacy
 from .parser import build_parser
 
 _EXTRAS = {"numpy": "scale", "highspy": "scale", "prometheus_client": "web"}
-# AWS's models and listings are many small objects, which Python's default would scan again and again.
+# A cloud SDK's models and listings are many small objects, which Python's default would scan again and again.
 _OBJECTS_PER_COLLECTION = 100_000
 
 
@@ -29,17 +29,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (AnnexError, OSError) as error:
-        message = str(error)
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
-            extra = _EXTRAS[error.name]
-            return _fail(f"this needs the {extra} extra: in the repository's clone, run `pip install '.[{extra}]'`")
-        from ..aws import errors
-
-        if not isinstance(error, errors.AWS_ERRORS):
+        return _fail(str(error))
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
             raise
-        message = errors.explain(error)
-    return _fail(message)
+        extra = _EXTRAS[error.name]
+        return _fail(f"this needs the {extra} extra: in the repository's clone, run `pip install '.[{extra}]'`")
 
 
 def _fail(message: str) -> int:

@@ -4,11 +4,11 @@ from argparse import SUPPRESS, ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from .. import __version__
+from .. import __version__, clouds
 from ..annex import ROLES
 from . import values
 
-_DEFAULT_TYPE = "m6i.large, or one like it that the account may launch in the region"
+_DEFAULT_TYPE = clouds.DEFAULT.default_type_help
 
 
 def build_parser() -> ArgumentParser:
@@ -32,7 +32,7 @@ def build_parser() -> ArgumentParser:
 
 
 def _annex_commands(commands: Any) -> None:
-    create = _command(commands, "create", "annexes:create", "start an annex, or add to one", aws=True, name=True)
+    create = _command(commands, "create", "annexes:create", "start an annex, or add to one", regional=True, name=True)
     amount = create.add_mutually_exclusive_group(required=True)
     amount.add_argument("--count", type=values.amount, metavar="N", help="instances to start")
     amount.add_argument(
@@ -43,19 +43,19 @@ def _annex_commands(commands: Any) -> None:
     _yes(create)
     create.add_argument("--wait", action="store_true", help="show the nodes joining, and why one does not")
 
-    status = _command(commands, "status", "status:show", "show each instance's state, lease and cost", aws=True)
+    status = _command(commands, "status", "status:status", "show each instance's state, lease and cost", regional=True)
     status.add_argument("name", nargs="?", type=values.name, metavar="NAME", help="default: all your annexes")
     status.add_argument("--json", action="store_true", help="print JSON")
     status.add_argument("--watch", action="store_true", help="repeat until Ctrl-C")
 
-    extend = _command(commands, "extend", "annexes:extend", "move an annex's lease", aws=True, name=True)
+    extend = _command(commands, "extend", "annexes:extend", "move an annex's lease", regional=True, name=True)
     extend.add_argument("--duration", type=values.duration, required=True, metavar="D", help="the lease left, from now")
 
-    off = _command(commands, "off", "annexes:off", "ask jobs to leave, then end the annex", aws=True, name=True)
+    off = _command(commands, "off", "annexes:off", "ask jobs to leave, then end the annex", regional=True, name=True)
     how = off.add_mutually_exclusive_group()
     how.add_argument("--drain", action="store_true", help="let running jobs finish; each node then ends itself")
     how.add_argument("--now", action="store_true", help="terminate without waiting")
-    web = _command(commands, "web", "web:serve", "serve a page and metrics of the annexes, on loopback", aws=True)
+    web = _command(commands, "web", "web:serve", "serve a page and metrics of the annexes, on loopback", regional=True)
     web.add_argument("--port", type=values.limit, default=0, help="default: any free one")
     web.add_argument("--token-file", type=Path, metavar="FILE", help="also write the token there, for Prometheus")
     for command in (status, extend, off, web):
@@ -68,14 +68,14 @@ def _annex_commands(commands: Any) -> None:
 
 
 def _scaling_commands(commands: Any) -> None:
-    plan = _command(commands, "plan", "plan:plan", "show the cheapest machines for a queue", aws=True)
+    plan = _command(commands, "plan", "plan:plan", "show the cheapest machines for a queue", regional=True)
     plan.add_argument("--jobs", type=Path, metavar="FILE", help="output of condor_q -json (the pool's annex jobs)")
     plan.add_argument("--offers", type=Path, metavar="FILE", help="CSV: instance_type,cpus,memory_mib,gpus,arch,price")
     plan.add_argument("--spot", action="store_true", help="without --offers: use spot prices")
     _limit_options(plan, None)
     plan.add_argument("--json", action="store_true", help="print JSON")
 
-    auto = _command(commands, "autoscale", "autoscale:autoscale", "launch nodes as jobs wait", aws=True, name=True)
+    auto = _command(commands, "autoscale", "autoscale:autoscale", "launch nodes as jobs wait", regional=True, name=True)
     _launch_options(auto, "the usual families")
     _limit_options(auto, 10)
     auto.add_argument("--budget", type=values.dollars, metavar="X", help="dollars in all, ever; kept until given again")
@@ -88,16 +88,18 @@ def _scaling_commands(commands: Any) -> None:
     auto.add_argument("--dry-run", action="store_true", help="explain one pass, and change nothing")
     auto.add_argument("--yes", action="store_true", help=SUPPRESS)
 
-    spend = _command(commands, "spend", "spend:spend", "print autoscaled annexes' spend by owner, as CSV", aws=True)
+    spend = _command(
+        commands, "spend", "spend:spend", "print autoscaled annexes' spend by owner, as CSV", regional=True
+    )
     spend.add_argument("name", nargs="?", type=values.name, metavar="NAME", help="default: all your annexes")
 
 
 def _checkpoint_commands(commands: Any) -> None:
-    show = _command(commands, "checkpoints", "checkpoints:show", "list the checkpoint store by job and size")
+    show = _command(commands, "checkpoints", "checkpoints:list_stored", "list the checkpoint store by job and size")
     show.add_argument("--prune", action="store_true", help="delete the files of jobs that have left the queue")
     show.add_argument("--json", action="store_true", help="print JSON")
     actions = show.add_subparsers(title="commands", metavar="COMMAND")
-    grant = _command(actions, "grant", "checkpoints:grant", "give a user a key to the store (as root)", aws=True)
+    grant = _command(actions, "grant", "checkpoints:grant", "give a user a key to the store (as root)", regional=True)
     grant.add_argument("user", type=values.launcher, metavar="USER")
     grant.add_argument("--key-file", type=Path, metavar="FILE", help="an AWS credentials file (a new IAM key)")
     rollback = _command(
@@ -147,36 +149,34 @@ def _machine_options(command: ArgumentParser, default_type: str) -> None:
 
 
 def _account_commands(commands: Any) -> None:
-    setup = _command(commands, "setup", "account:setup", "prepare a region of an AWS account", aws=True)
+    setup = _command(commands, "setup", "account:setup", "prepare a region of an AWS account", regional=True)
     setup.add_argument(
         "--user", type=values.launcher, action="append", help="a launching user (default: you); repeatable"
     )
-    setup.add_argument("--vpc", help="default: the default VPC, or that of the subnets")
-    setup.add_argument("--subnet", type=values.words, action="extend", default=[], help="default: one in each zone")
-    setup.add_argument("--ssh-from", metavar="CIDR", help="let the user run `pool create`, with SSH from there")
-    images: dict[str, Any] = {"type": values.images, "action": "extend", "default": [], "metavar": "AMI"}
-    setup.add_argument("--image", help="a private image that launchers may boot; repeatable, and kept", **images)
-    setup.add_argument("--forget-image", help="one that they may no longer boot", **images)
-    setup.add_argument("--print-policy", action="store_true", help="only print the IAM policy that the user needs")
+    clouds.DEFAULT.add_setup_options(setup)
 
-    check = _command(commands, "check", "account:check", "check the account and the pool", aws=True)
+    check = _command(commands, "check", "account:check", "check the account and the pool", regional=True)
     check.add_argument("--live", action="store_true", help="also run one job on one node, for about a cent")
     check.add_argument("--count", type=values.amount, default=1, metavar="N", help="instances to find quota for (1)")
     check.add_argument("--spot", action="store_true", help="check for spot instances")
     _machine_options(check, _DEFAULT_TYPE)
 
-    _yes(_command(commands, "teardown", "account:teardown", "delete what setup made in a region", aws=True))
+    _yes(_command(commands, "teardown", "account:teardown", "delete what setup made in a region", regional=True))
 
 
 def _pool_commands(commands: Any) -> None:
     pool = _command(commands, "pool", "", "run a pool's central manager and access point on an instance")
     actions = pool.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    create = _command(actions, "create", "head:create", "start a pool, or restart a stopped one", aws=True, name=True)
+    create = _command(
+        actions, "create", "pool_host:create", "start a pool, or restart a stopped one", regional=True, name=True
+    )
     create.add_argument(
         "--duration", type=values.duration, required=True, metavar="D", help="it stops after this, or never"
     )
     _machine_options(create, _DEFAULT_TYPE)
-    off = _command(actions, "off", "head:off", "stop a pool's instance, and keep its queue", aws=True, name=True)
+    off = _command(
+        actions, "off", "pool_host:off", "stop a pool's instance, and keep its queue", regional=True, name=True
+    )
     off.add_argument("--delete", action="store_true", help="terminate it, with its queue and files")
     for command in (create, off):
         _yes(command)
@@ -188,19 +188,19 @@ def _machine_commands(commands: Any) -> None:
     uninstall = _command(commands, "uninstall", "machine:uninstall", "take them away again (as root)")
     uninstall.add_argument("roles", nargs="*", type=values.role, metavar="ROLE", help="default: every role")
     _command(commands, "doctor", "machine:doctor", "check this machine's install, and say how to mend it")
-    completion = _command(commands, "completion", "shell:completion", "print a shell's completion script")
+    completion = _command(commands, "completion", "completion:completion", "print a shell's completion script")
     completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))
-    _command(commands, "manual", "shell:manual", "print the man page")
+    _command(commands, "manual", "manual:manual", "print the man page")
 
 
 def _command(
-    commands: Any, word: str, handler: str, summary: str, aws: bool = False, name: bool = False
+    commands: Any, word: str, handler: str, summary: str, regional: bool = False, name: bool = False
 ) -> ArgumentParser:
     added: ArgumentParser = commands.add_parser(word, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
     added.set_defaults(handler=handler)
     if name:
         added.add_argument("name", type=values.name, metavar="NAME")
-    if aws:
+    if regional:
         added.add_argument("--region", help="default: that of your AWS settings")
     return added
 

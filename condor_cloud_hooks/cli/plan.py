@@ -5,14 +5,13 @@ import math
 from argparse import Namespace
 from collections import Counter
 
+from .. import clouds
 from ..annex import AnnexError
+from ..planner import estimate, offers_file, queue_file
+from ..planner.model import Candidate, Limits
 from ..pool import queue
-from ..scale import estimate, offers, queue_file
-from ..scale.model import Limits, Offer
+from .common import connect, load_site
 from .output import dollars, say, warn
-
-# gp3 in us-east-1, for offers from a file.
-USUAL_DISK_PER_GIB_HOUR = 0.08 / 720
 
 
 def limits(options: Namespace) -> Limits:
@@ -21,8 +20,10 @@ def limits(options: Namespace) -> Limits:
 
 
 def plan(options: Namespace) -> None:
-    on_offer, per_gib = (
-        (offers.read_csv(options.offers), USUAL_DISK_PER_GIB_HOUR) if options.offers else _live_offers(options)
+    candidates, per_gib = (
+        (offers_file.read_csv(options.offers), clouds.DEFAULT.billing.usual_disk_per_gib)
+        if options.offers
+        else _live_offers(options)
     )
     if options.jobs:
         groups = queue_file.read(options.jobs)
@@ -31,10 +32,10 @@ def plan(options: Namespace) -> None:
         groups = live.groups
         for problem in live.problems:
             warn(problem)
-    result = estimate.estimate(groups, on_offer, limits(options))
+    result = estimate.estimate(groups, candidates, limits(options))
     counts: Counter[str] = Counter()
     for launch in result.plan.launches:
-        counts[launch.offer.type] += launch.count
+        counts[launch.candidate.type] += launch.count
     cost, disk_cost = result.plan.hourly_cost, per_gib and result.disk_gib * per_gib
     if options.json:
         answer = {
@@ -55,24 +56,14 @@ def plan(options: Namespace) -> None:
         say(f"{count:,} job(s) are left out: {reason}.")
 
 
-def _live_offers(options: Namespace) -> tuple[list[Offer], float | None]:
-    from ..aws import availability, catalog, market  # Late: a plan from files needs no AWS.
-    from .common import connect, load_site
-
-    account = connect(options, load_site(optional=True))
-    account_plan = availability.account_plan(account)
-    if account_plan.problem:
-        warn(account_plan.problem)
-    available = availability.Availability(account.region, availability.offerings(account), bool(account_plan.free))
-    # A burstable type's CPUs are only part-time.
-    types = [kind for kind in available.launchable(catalog.instance_types(account), options.spot) if not kind.burstable]
-    prices = market.Prices.load(account, types, options.spot)
-    hourly = prices.spot if options.spot else prices.on_demand
-    found = [
-        offers.offer(t.name, t.cpus, t.memory_mib, t.gpus, t.arch, hourly[t.name], spot=options.spot)
-        for t in types
-        if hourly.get(t.name)
-    ]
+def _live_offers(options: Namespace) -> tuple[list[Candidate], float | None]:
+    """Return the machines that an autoscaler would choose among, and the price of a GiB of disk."""
+    provider = connect(options, load_site(optional=True))
+    listed = provider.price_list(options.spot)
+    for warning in listed.warnings:
+        warn(warning)
+    hourly = listed.prices.spot if options.spot else listed.prices.on_demand
+    found = [Candidate.of(kind, price=hourly[kind.name]) for kind in listed.types if kind.name in hourly]
     if not found:
-        raise AnnexError(f"{prices.why_unknown(account.region)}; give the prices with --offers")
-    return found, prices.disk_per_gib
+        raise AnnexError(f"{listed.prices.why_unknown(provider.region)}; give the prices with --offers")
+    return found, listed.prices.disk_per_gib

@@ -6,7 +6,7 @@ import time
 from argparse import Namespace
 
 from ..annex import AnnexError
-from ..manage.ledger import Ledger
+from ..ledger.ledger import Ledger
 from .common import connect, load_site
 
 

@@ -10,7 +10,7 @@ QUERY_TIMEOUT_S = 5
 
 
 def has_jobs(execute_dirs: Iterable[str]) -> bool:
-    """True also where that cannot be told: unknown is not idle."""
+    """Whether a job has a folder here. True also where that cannot be told: unknown is not idle."""
     try:
         return any(_is_live_sandbox(name) for folder in execute_dirs for name in os.listdir(folder))
     except OSError:

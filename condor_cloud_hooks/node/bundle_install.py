@@ -1,37 +1,34 @@
 """Downloads the bundle and puts its files where HTCondor reads them."""
 
 import shutil
-from contextlib import closing
 
 import tenacity
-from botocore.exceptions import BotoCoreError, ClientError
 
 from .. import atomic, bundle
-from ..annex import AnnexError, parse_s3_url
-from . import aws_client, paths
+from ..annex import AnnexError, BadValue
+from . import paths
 from .log import log
-from .metadata import Metadata
+from .platforms.platform import Identity, Platform
 
-CALL_TIMEOUT_S = 5
 # A role that is seconds old can be refused, so even "denied" and "missing" are tried for a while.
 RETRY_FOR_S = 30
-_FAILURES = (AnnexError, BotoCoreError, ClientError)
 
 
-def install(url: str, region: str, metadata: Metadata) -> bundle.Bundle:
-    bucket, key = parse_s3_url(url)
+def install(url: str, platform: Platform, identity: Identity) -> bundle.Bundle:
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(_FAILURES),
+        retry=tenacity.retry_if_exception_type(AnnexError) & tenacity.retry_if_not_exception_type(BadValue),
         wait=tenacity.wait_random_exponential(max=8),
         stop=tenacity.stop_after_delay(RETRY_FOR_S),
         before_sleep=lambda call: log(f"cannot read the bundle yet: {call.outcome and call.outcome.exception()}"),
         reraise=True,
     )
     try:
-        contents = retrying(_download, bucket, key, region, metadata)
+        contents = retrying(lambda: bundle.unpack(platform.fetch(url, identity, bundle.MAX_BYTES + 1)))
     except bundle.BundleError as error:
         raise AnnexError(f"the bundle {url} cannot be used: {error}") from None
-    except _FAILURES as error:
+    except BadValue:
+        raise
+    except AnnexError as error:
         raise AnnexError(
             f"the bundle {url} cannot be read ({error}): it must exist, and the instance's role be allowed to read it"
         ) from None
@@ -47,9 +44,3 @@ def install(url: str, region: str, metadata: Metadata) -> bundle.Bundle:
         paths.BUNDLE_CONFIG, "".join(f"include : {paths.BUNDLE_CONFIG_DIR / name}\n" for name in contents.config)
     )
     return contents
-
-
-def _download(bucket: str, key: str, region: str, metadata: Metadata) -> bundle.Bundle:
-    s3 = aws_client.connect("s3", region, metadata, CALL_TIMEOUT_S)
-    with closing(s3.get_object(Bucket=bucket, Key=key)["Body"]) as body:
-        return bundle.unpack(body.read(bundle.MAX_BYTES + 1))

@@ -11,11 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..annex import AnnexError, format_time
-from . import discovery, firewall, firmware, membership, paths, poweroff, register, registration, settings, system
-from .firmware import uptime_s
+from . import discovery, firewall, membership, paths, platforms, poweroff, register, registration, settings, system
 from .log import log
-from .metadata import Metadata, MetadataError
+from .platforms.platform import MetadataError, Platform
 from .registration import Registration
+from .system import uptime_s
 
 PERIOD_S = 5
 FIREWALL_PERIOD_S = 30
@@ -30,8 +30,8 @@ BOOT_LINK = Path("/etc/systemd/system/multi-user.target.wants") / register.DEAD_
 
 
 class DeadMan:
-    def __init__(self, endpoint: str) -> None:
-        self._metadata = Metadata(endpoint)
+    def __init__(self, platform: Platform) -> None:
+        self._platform = platform
         self._tags: dict[str, str] = {}
         self._daemons: dict[str, int] = {}
         self._heartbeat = 0
@@ -46,7 +46,7 @@ class DeadMan:
             poweroff.end_instance(node, f"dead-man timer: no master and startd for {CONDOR_GONE_S} s; {cause}")
         else:
             self._replace_hung_watchdog()
-            self._keep_firewall(node, chosen)
+            self._keep_firewall(chosen)
 
     def _follow_tags(self, node: Registration) -> dict[str, str]:
         if node.unfinished:
@@ -54,7 +54,7 @@ class DeadMan:
         if not self._tags:  # After a restart of this service, the memory is newer than the registration.
             self._tags = ((node.instance and discovery.recall(node.instance.id)) or node).tags
         with contextlib.suppress(MetadataError):
-            tags, _ = settings.update_tags(self._tags, self._metadata.tags(settings.POLLED_TAGS))
+            tags, _ = settings.update_tags(self._tags, self._platform.tags(settings.POLLED_TAGS))
             if tags != self._tags:
                 self._tags = tags
                 discovery.remember(replace(node, tags=tags))
@@ -79,19 +79,19 @@ class DeadMan:
             if system.kill_condor_processes(register.WATCHDOG_MODULE):
                 log("the watchdog hung, and was killed so that the startd starts another")
 
-    def _keep_firewall(self, node: Registration, chosen: settings.Settings) -> None:
-        """Reloading nftables.service flushes every rule."""
+    def _keep_firewall(self, chosen: settings.Settings) -> None:
+        """Put the rules back if they have gone: reloading nftables.service flushes them all."""
         if chosen.jobs_may_use_metadata or uptime_s() - self._firewall_seen_s < FIREWALL_PERIOD_S:
             return
         self._firewall_seen_s = uptime_s()
-        if node.endpoint and not firewall.is_closed():
+        if not firewall.is_closed():
             with contextlib.suppress(system.SystemToolError):
-                firewall.close(node.endpoint)
+                firewall.close(self._platform)
 
 
 def _finish_registration(node: Registration | None) -> Registration | None:
     """Do the master hook's work where it could not, or was never run."""
-    if (node is None or node.unfinished) and (node or firmware.metadata_endpoint()):
+    if (node is None or node.unfinished) and (node or platforms.detect()):
         try:
             if register.finish():
                 paths.WATCHDOG_STATE.unlink(missing_ok=True)
@@ -117,11 +117,11 @@ def main() -> None:
     threading.Thread(target=membership.keep, daemon=True).start()
     dead_man = None
     while (node := _finish_registration(node)) is None or not node.dormant:
-        if node is None and not firmware.metadata_endpoint():
+        if node is None and not platforms.detect():
             break
-        if node and node.named and node.endpoint:
+        if node and node.named:
             if dead_man is None:
-                dead_man = DeadMan(node.endpoint)
+                dead_man = DeadMan(node.platform())
                 _start_at_boot(True)
             dead_man.check(node)
         time.sleep(PERIOD_S)

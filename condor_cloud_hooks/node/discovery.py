@@ -1,4 +1,4 @@
-"""Finds out what this machine is: not on EC2, on EC2 without a name, an annex node, or not yet known."""
+"""Finds out what an instance is: one without a name, an annex node, or not yet known."""
 
 import contextlib
 import time
@@ -7,26 +7,28 @@ from dataclasses import replace
 import tenacity
 
 from ..annex import AnnexError
-from . import firmware, paths, registration, settings
-from .metadata import Metadata, MetadataError, MetadataOff
+from . import paths, registration, settings, system
+from .platforms.platform import MetadataError, MetadataOff, Platform
 from .registration import Registration
 
 RETRY_FOR_S = 10
 
 
-def discover(endpoint: str, metadata: Metadata) -> Registration:
+def discover(platform: Platform) -> Registration:
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(MetadataError) & tenacity.retry_if_not_exception_type(MetadataOff),
         wait=tenacity.wait_random_exponential(multiplier=0.1, max=2),
         stop=tenacity.stop_after_delay(RETRY_FOR_S),
         reraise=True,
     )
-    node = Registration(endpoint=endpoint, booted_at=time.time() - firmware.uptime_s())
+    node = Registration(
+        endpoint=platform.endpoint, platform_name=platform.name, booted_at=time.time() - system.uptime_s()
+    )
     try:
-        instance, seen = retrying(metadata.instance), retrying(metadata.tags)
-        in_group, has_role = retrying(metadata.group_state) is not None, retrying(metadata.role) is not None
+        instance, seen = retrying(platform.identity), retrying(platform.tags, settings.NODE_TAGS)
+        in_group, has_role = retrying(platform.in_group), retrying(platform.has_credentials)
     except AnnexError as error:
-        return replace(recall(firmware.instance_id()) or node, booted_at=node.booted_at, unfinished=str(error))
+        return replace(recall(platform.firmware_instance_id()) or node, booted_at=node.booted_at, unfinished=str(error))
     tags = {tag: value for tag, value in (seen or {}).items() if value}
     if before_reboot := recall(instance.id):
         tags = settings.update_tags(tags | before_reboot.tags, seen)[0] | {

@@ -3,19 +3,19 @@
 import socket
 from urllib.parse import urlsplit
 
-from ..annex import IPV4_METADATA, IPV6_METADATA
 from . import system
+from .platforms.platform import Platform
 
 TABLE = "inet condor_cloud"
 # Declaring the table first makes deleting it safe, and nft applies the whole script or none of it.
 _REMOVE = f"table {TABLE}\ndelete table {TABLE}\n"
 
 
-def close(endpoint: str) -> None:
+def close(platform: Platform) -> None:
     try:
-        destinations = sorted({found for url in (endpoint, IPV4_METADATA, IPV6_METADATA) for found in _matches(url)})
+        destinations = sorted({found for url in platform.endpoints_to_firewall() for found in _matches(url)})
     except OSError as error:
-        raise system.SystemToolError(f"the address of {endpoint} is unknown: {error}") from None
+        raise system.SystemToolError(f"the address of {platform.endpoint} is unknown: {error}") from None
     connecting = [f"{destination} tcp flags & (syn | ack) == syn" for destination in destinations]
     local = [f"{match} meta skuid != {{ 0, {system.condor_uid()} }} reject with tcp reset" for match in connecting]
     # A container's packets arrive from another interface, and carry no user id.

@@ -6,7 +6,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from .. import condor
-from ..annex import TOKEN_REFUSED, Tag
+from ..annex import Tag
+from ..console import TOKEN_REFUSED
 from .log import log
 
 TIMEOUT_S = 4
@@ -24,7 +25,7 @@ def problem(instance_id: str, with_master: bool = False) -> str:
     except condor.CondorError as error:
         return str(error)
     try:
-        mine = f"EC2InstanceID =?= {condor.literal(instance_id)}"
+        mine = f"CloudInstanceID =?= {condor.literal(instance_id)}"
         asked = ("-constraint", mine, "-af", "Name")
         kinds = ("-slot", "-master") if with_master else ("-slot",)
         if all(condor.run("condor_status", kind, *asked, timeout_s=TIMEOUT_S).strip() for kind in kinds):

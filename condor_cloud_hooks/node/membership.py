@@ -8,7 +8,7 @@ import random
 import time
 
 from .. import condor, tcp
-from ..annex import JOINED, NOT_IN_POOL
+from ..console import Event
 from . import joining, registration, system
 from .log import announce, log
 
@@ -23,7 +23,7 @@ QUICK_RETRIES = 3
 
 
 def keep() -> None:
-    """Runs for ever."""
+    """Check the node's listing whenever it may have changed, for ever."""
     has_joined = False
     while True:
         _wait_until_listed(has_joined)
@@ -49,7 +49,7 @@ def _wait_until_listed(has_joined: bool) -> None:
         # It can take several reminders: an update that uses the old security session is lost.
         retrying = 0 < misses <= QUICK_RETRIES
         if problem != said and not retrying:
-            announce(f"{NOT_IN_POOL}{problem}" if problem else JOINED)
+            announce(Event.NOT_IN_POOL if problem else Event.JOINED, problem)
             said = problem
         if not problem:
             return

@@ -20,11 +20,13 @@ _POLICY_VARIANT = re.compile(
 def render(
     node: Registration, chosen: Settings, site: Mapping[str, str], slots: Sequence[str], has_tokens: bool
 ) -> str:
+    instance_id = literal(node.instance.id if node.instance else None)
     lines = [
         "CLOUD_ANNEX_IS_NODE = true",
         f"AnnexName = {literal(chosen.name)}",
         f"AnnexOwners = {literal(','.join(chosen.owners) or None)}",
-        f"EC2InstanceID = {literal(node.instance.id if node.instance else None)}",
+        f"CloudInstanceID = {instance_id}",
+        f"{node.platform().id_attribute} = {instance_id}",
         f"CLOUD_ANNEX_NODE_ID = {node.instance.id if node.instance else 'unregistered'}",
         f"CLOUD_ANNEX_VACATE_SECONDS = {literal(chosen.vacate_time_s)}",
         *(f"{slot.upper()}_USER = {slot_users.PREFIX}{slot}" for slot in slots),

@@ -12,7 +12,7 @@ READ_ORDER_CONFIG = RUN / "read-order.conf"
 BUNDLE_CONFIG = RUN / "bundle.conf"
 BUNDLE_CONFIG_DIR = RUN / "config.d"
 TOKENS = RUN / "tokens.d"
-AWS_ENVIRONMENT = RUN / "environment.json"
+CLOUD_ENVIRONMENT = RUN / "environment.json"
 
 # The one folder that the condor user may write.
 WATCHDOG = RUN / "watchdog"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ..annex import NEVER, State, Stop, format_duration, format_time, lease_notice_s
+from ..console import IDLE_FOR
 from .settings import Settings
 
 # Jobs that have not left are killed this early, so that the access point hears of it. One that is killed in
@@ -78,9 +79,9 @@ def decide(facts: Facts, now: float) -> Decision:
     elif settings.stop is Stop.DRAIN:
         leaving = "told to stop (htcondor:Stop = drain)"
     elif facts.notices.rebalance and settings.drain_on_rebalance:
-        leaving = "EC2 recommends rebalancing"
+        leaving = "the cloud recommends rebalancing"
     elif facts.idle_for_s is not None and facts.idle_for_s >= settings.idle_timeout_s:
-        leaving = f"idle for {format_duration(settings.idle_timeout_s)}"
+        leaving = f"{IDLE_FOR} {format_duration(settings.idle_timeout_s)}"
     else:
         leaving = ""
     # An evicted node with no reason to leave waits for its end: its lease may yet be extended,

@@ -6,30 +6,31 @@ import sys
 import threading
 import time
 
+from ..annex import AnnexError
+from ..console import Event
 from . import paths, registration, system
 from .log import announce, log
 from .registration import Registration
 
 CONDOR_EXIT_WAIT_S = 1.5
-GROUP_CALL_TIMEOUT_S = 3
+RELEASE_WAIT_S = 6
 FORCE_AFTER_S = 20
 UNIT = "condor-cloud-poweroff.service"
 
 
 def request(reason: str) -> None:
     """Have systemd end the instance, for a caller that dies with HTCondor."""
-    announce(f"ending: {reason}")
+    announce(Event.ENDING, reason)
     system.run("systemctl", "start", "--no-block", UNIT)
 
 
 def end_instance(node: Registration, reason: str) -> None:
     if reason:
-        announce(f"ending: {reason}")
+        announce(Event.ENDING, reason)
     _stop_condor()
-    if node.in_group:
-        leaving = threading.Thread(target=_leave_group, args=(node,), daemon=True)
-        leaving.start()
-        leaving.join(2 * GROUP_CALL_TIMEOUT_S)
+    releasing = threading.Thread(target=_release, args=(node,), daemon=True)
+    releasing.start()
+    releasing.join(RELEASE_WAIT_S)
     # No other service may hold the shutdown up for long. This unit has no dependencies, so it outlives them.
     force = ("sh", "-c", f"sleep {FORCE_AFTER_S}; systemctl poweroff --force --force")
     _try("systemd-run", "--no-block", "--property=DefaultDependencies=no", *force)
@@ -48,20 +49,12 @@ def _stop_condor() -> None:
         system.run("systemctl", "kill", "--signal=KILL", "condor")
 
 
-def _leave_group(node: Registration) -> None:
-    """An Auto Scaling group would replace an instance that only powers off."""
+def _release(node: Registration) -> None:
     try:
-        from . import aws_client, metadata
-
-        assert node.instance and node.endpoint
-        service = metadata.Metadata(node.endpoint)
-        if service.group_state() in ("InService", "Standby"):
-            groups = aws_client.connect("autoscaling", node.instance.region, service, GROUP_CALL_TIMEOUT_S)
-            groups.terminate_instance_in_auto_scaling_group(
-                InstanceId=node.instance.id, ShouldDecrementDesiredCapacity=True
-            )
-    except Exception as error:
-        announce(f"the Auto Scaling group may replace this instance, as its capacity could not be lowered: {error}")
+        if node.instance:
+            node.platform().release(node.instance, node.in_group)
+    except AnnexError as error:
+        announce(Event.NOTE, str(error))
 
 
 def _try(*command: str) -> bool:

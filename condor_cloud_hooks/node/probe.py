@@ -5,7 +5,7 @@ and a later outage of the service cannot lose them.
 """
 
 from . import cron, registration
-from .registration import Instance
+from .platforms.platform import Identity, Platform
 
 # `condor_drain -start` and runtime config replace START, gate and all. The startd merges this ad into each slot that
 # is then open without the gate. Newer ones never are, as the drop-in adds it to SLOT_REQUIREMENTS_CLAUSES.
@@ -18,10 +18,10 @@ _GATE_FOR_A_REPLACED_START = {
 }
 
 
-def attributes(instance: Instance) -> cron.Attributes:
+def attributes(platform: Platform, instance: Identity) -> cron.Attributes:
     return {
-        "CloudProvider": "AWS",
-        "CloudPlatform": "EC2",
+        "CloudProvider": platform.provider,
+        "CloudPlatform": platform.name,
         "CloudInstanceID": instance.id,
         "CloudVMType": instance.type,
         "CloudImage": instance.image,
@@ -34,7 +34,7 @@ def attributes(instance: Instance) -> cron.Attributes:
 def main() -> None:
     node = registration.load()
     if node and node.instance:
-        cron.publish(attributes(node.instance))
+        cron.publish(attributes(node.platform(), node.instance))
     cron.publish(_GATE_FOR_A_REPLACED_START, ad_name="Gate")
 
 

@@ -16,8 +16,10 @@ from pathlib import Path
 
 from .. import atomic, condor
 from ..annex import REGISTERED_MARK, USER_DATA_DONE_MARK, AnnexError, Knob, Tag
-from . import firewall, firmware, node_config, paths, registration, settings, slot_users, system
+from ..console import Event
+from . import firewall, node_config, paths, platforms, registration, settings, slot_users, system
 from .log import announce
+from .platforms.platform import Platform
 from .registration import Registration
 
 TIME_LIMIT_S = 120
@@ -64,8 +66,8 @@ def _register(known: Registration | None) -> Registration:
 
 
 def _refresh(known: Registration | None) -> Registration:
-    endpoint = (known and known.endpoint) or firmware.metadata_endpoint()
-    if endpoint is None:
+    platform = known.platform() if known and known.endpoint else platforms.detect()
+    if platform is None:
         return Registration()
     if known and known.endpoint and not known.unfinished:
         node, site = _read_site(known)
@@ -74,15 +76,14 @@ def _refresh(known: Registration | None) -> Registration:
         if not node.named:
             return known
 
-    from . import discovery, metadata  # Late: most runs need no HTTP.
+    from . import discovery  # Late: most runs need no retries.
 
-    service = metadata.Metadata(endpoint)
-    node, site = _read_site(discovery.discover(endpoint, service))
+    node, site = _read_site(discovery.discover(platform))
     if node.dormant:
         return node
     # From here the dead-man timer can end the node, whatever becomes of this process.
     replace(node, unfinished=node.unfinished or "the master hook has not finished").save()
-    _arm()
+    _arm(platform)
     if node.instance:
         discovery.remember(node)
     url = node.tags.get(Tag.BUNDLE) or node.knobs.get(Knob.BUNDLE)
@@ -90,7 +91,7 @@ def _refresh(known: Registration | None) -> Registration:
         from . import bundle_install, poweroff
 
         try:
-            if bundle_install.install(url, node.instance.region, service).config:
+            if bundle_install.install(url, platform, node.instance).config:
                 node, site = _read_site(node)
             if node.unfinished:
                 raise AnnexError(f"the bundle {url} cannot be used: {node.unfinished}")
@@ -138,8 +139,8 @@ def _guard_metadata(node: Registration, chosen: settings.Settings) -> str:
     try:
         if chosen.jobs_may_use_metadata:
             firewall.remove()
-        elif node.named and node.endpoint:
-            firewall.close(node.endpoint)
+        elif node.named:
+            firewall.close(node.platform())
     except system.SystemToolError as error:
         if node.has_role:
             return (
@@ -149,12 +150,12 @@ def _guard_metadata(node: Registration, chosen: settings.Settings) -> str:
     return ""
 
 
-def _arm() -> None:
+def _arm(platform: Platform) -> None:
     paths.WATCHDOG.mkdir(exist_ok=True)
     os.chown(paths.WATCHDOG, system.condor_uid(), -1)
     # The units need the endpoints and proxies that may have been set for HTCondor alone.
-    passed_on = [name for name in os.environ if re.fullmatch(r"AWS_\w+|(?i:(https?|no)_proxy)", name)]
-    atomic.write(paths.AWS_ENVIRONMENT, json.dumps({name: os.environ[name] for name in passed_on}), 0o600)
+    passed_on = [name for name in os.environ if re.fullmatch(rf"{platform.variables}|(?i:(https?|no)_proxy)", name)]
+    atomic.write(paths.CLOUD_ENVIRONMENT, json.dumps({name: os.environ[name] for name in passed_on}), 0o600)
     system.run("systemctl", "start", "--no-block", DEAD_MAN_UNIT, REQUEST_UNIT)
 
 
@@ -162,12 +163,14 @@ def _report(node: Registration, known: Registration | None) -> None:
     chosen = settings.resolve(node.tags, node.knobs, node.launched_at)
     if node.unfinished:
         if known is None or known.unfinished != node.unfinished:
-            announce(f"closed to jobs, and retrying: {node.unfinished}")
+            announce(Event.RETRYING, node.unfinished)
         return
-    closed = node.closed or chosen.closed
-    announce(f"closed to jobs: {closed}" if closed else f"registered in annex {chosen.name}")
+    if closed := node.closed or chosen.closed:
+        announce(Event.CLOSED, closed)
+    else:
+        announce(Event.REGISTERED, str(chosen.name))
     for problem in chosen.problems:
-        announce(f"passed over {problem}")
+        announce(Event.NOTE, f"passed over {problem}")
 
 
 def main() -> None:
@@ -176,7 +179,7 @@ def main() -> None:
     try:
         register()
     except (AnnexError, OSError) as error:
-        announce(f"the master hook failed: {error}")
+        announce(Event.NOTE, f"the master hook failed: {error}")
         sys.exit(1)
 
 

@@ -6,24 +6,16 @@ from pathlib import Path
 
 from .. import atomic
 from ..annex import Knob, Tag
-from . import paths
-
-
-@dataclass(frozen=True)
-class Instance:
-    id: str
-    type: str
-    image: str
-    region: str
-    zone: str
-    spot: bool
-    launched_at: float
+from . import paths, platforms
+from .platforms.platform import Identity, Platform
 
 
 @dataclass(frozen=True)
 class Registration:
+    # The metadata service's address. None on a machine that is in no cloud.
     endpoint: str | None = None
-    instance: Instance | None = None
+    platform_name: str = ""
+    instance: Identity | None = None
     booted_at: float = 0
     tags: dict[str, str] = field(default_factory=dict)
     knobs: dict[str, str] = field(default_factory=dict)
@@ -49,6 +41,11 @@ class Registration:
     def launched_at(self) -> float:
         return self.instance.launched_at if self.instance else self.booted_at
 
+    def platform(self) -> Platform:
+        """Connect to the cloud that the master hook detected. Other hooks lack the environment that it had."""
+        assert self.endpoint, "a machine in no cloud has no platform"
+        return platforms.named(self.platform_name)(self.endpoint)
+
     def save(self, path: Path = paths.REGISTRATION) -> None:
         atomic.write(path, json.dumps(asdict(self), indent=1))
 
@@ -57,4 +54,6 @@ def load(path: Path = paths.REGISTRATION) -> Registration | None:
     if not path.exists():
         return None
     fields = json.loads(path.read_text())
-    return Registration(**fields | {"instance": fields["instance"] and Instance(**fields["instance"])})
+    if fields["instance"]:
+        fields["instance"] = Identity(**fields["instance"])
+    return Registration(**fields)

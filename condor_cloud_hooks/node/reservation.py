@@ -13,7 +13,7 @@ _GPUS = "ceiling(TARGET.RequestGpus ?: 0)"
 
 
 def expression(reservation: Sequence[tuple[int, int, int, int]]) -> str:
-    """Sizes are admitted in order. Each job takes a CPU, so the CPUs in use tell whose turn it is."""
+    """Write an expression that admits the sizes in order. The CPUs in use tell whose turn it is."""
     turns, used = [], 0
     for cpus, memory_mib, gpus, count in reservation:
         used += cpus * count

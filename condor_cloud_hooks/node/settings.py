@@ -21,6 +21,7 @@ LIVE_TAGS: dict[Tag, Callable[[str], Any]] = {
 # With both of these, the sweeper ends the instance too.
 _SWEEPER_TAGS = (Tag.POOL, Tag.LAUNCHED_BY)
 POLLED_TAGS = (*LIVE_TAGS, *_SWEEPER_TAGS)
+NODE_TAGS = (Tag.NAME, Tag.OWNERS, Tag.COLLECTOR, Tag.BUNDLE, *POLLED_TAGS)
 # Where the node goes by a lease tag's last good value, what the sweeper sees instead is kept under this name.
 _AS_SEEN = {tag: f"{tag} as seen" for tag in (Tag.LEASE_EXPIRES, Tag.DURATION, Tag.LEASE_LIMIT)}
 
@@ -83,7 +84,7 @@ def resolve(tags: Mapping[str, str], knobs: Mapping[str, str], launched_at: floa
 
 
 def update_tags(known: Mapping[str, str], seen: Mapping[str, str] | None) -> tuple[dict[str, str], list[str]]:
-    """The tags to go by, and what was wrong with those seen. A live tag that is unreadable or has vanished keeps
+    """Return the tags to go by, and what was wrong with those seen. A live tag that is unreadable or has vanished keeps
     its last good value, but deleting the Stop tag withdraws it."""
     tags, problems = dict(known), []
     if seen is None:

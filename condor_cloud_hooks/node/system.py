@@ -6,6 +6,7 @@ import pwd
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 from ..annex import AnnexError
@@ -27,6 +28,17 @@ def run(*command: str, stdin: str = "", timeout_s: float = TIMEOUT_S) -> str:
     return done.stdout.strip()
 
 
+def firmware(path: str) -> str:
+    """Read a file under /sys. Empty if it is missing, or only for root."""
+    file = Path("/sys", path)
+    return file.read_text(errors="replace").strip() if os.access(file, os.R_OK) else ""
+
+
+def uptime_s() -> float:
+    """Read a clock that never steps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 def condor_uid() -> int:
     return pwd.getpwnam("condor").pw_uid
 
@@ -36,7 +48,7 @@ def name_of(pid: int) -> str:
 
 
 def daemons(*names: str) -> dict[str, int]:
-    """Process ids by name. A job can take any name, so only root's and condor's processes count."""
+    """Find process ids by name. A job can take any name, so only root's and condor's processes count."""
     return {name: pid for pid in _pids() if (name := name_of(pid)) in names and _uid(pid) in (0, condor_uid())}
 
 
@@ -59,7 +71,7 @@ def _uid(pid: int) -> int | None:
 
 
 def _read(pid: int, file: str) -> str:
-    """Empty once the process is gone."""
+    """Read a file of a process. Empty once the process is gone."""
     try:
         return Path(f"/proc/{pid}/{file}").read_text(errors="replace")
     except OSError:

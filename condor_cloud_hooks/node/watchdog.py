@@ -10,12 +10,11 @@ from .. import atomic
 from ..annex import NEVER, AnnexError, State
 from ..condor import CondorError
 from . import activity, cron, paths, registration, reservation, settings
-from .firmware import uptime_s
 from .log import log
-from .metadata import Metadata
 from .policy import LAST_CALL_S, Decision, Facts, Notices, PowerOff, decide, eviction_order
 from .poller import Poller
 from .registration import Registration
+from .system import uptime_s
 
 TICK_S = 0.5
 FIRST_POLL_WAIT_S = 2
@@ -45,7 +44,7 @@ class Watchdog:
         self._registered_at = 0
         self._node = node
         self._memory = self._saved = _recall() or Memory(node.tags)
-        self._poller = Poller(Metadata(node.endpoint or ""), self._memory.tags, self._memory.notices)
+        self._poller = Poller(node.platform(), self._memory.tags, self._memory.notices)
         self._nudger = cron.Nudger()
         self._published: cron.Attributes = {}
         self._closing_since_s: float | None = None

@@ -10,7 +10,7 @@ _QUERY_TIMEOUT_S = 10
 
 
 def missing_method(level: str) -> str:
-    """The mend, if the collector takes no tokens at this level of access."""
+    """Say what to change if the collector takes no tokens at this level of access. Empty if it takes them."""
     fallbacks = ["DAEMON", "DEFAULT"] if level.startswith("ADVERTISE") else ["DEFAULT"]
     for each in (level, *fallbacks):
         for knob in (f"SEC_{each}_AUTHENTICATION_METHODS_COLLECTOR", f"SEC_{each}_AUTHENTICATION_METHODS"):
@@ -25,7 +25,7 @@ def missing_method(level: str) -> str:
 
 
 def collectors_value(knob: str) -> str:
-    """Empty if it is not set, or the collector does not say."""
+    """Ask the running collector for a knob. Empty if it is not set, or the collector does not say."""
     with contextlib.suppress(condor.CondorError):
         value = condor.run("condor_config_val", "-collector", knob, timeout_s=_QUERY_TIMEOUT_S).strip()
         return "" if value.startswith("Not defined") else value

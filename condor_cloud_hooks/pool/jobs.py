@@ -1,36 +1,29 @@
-"""What a user's waiting annex jobs ask for."""
+"""Jobs that are alike, as one ad and a count."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
-from .. import condor
+from . import classads
 
-_NUMBERS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGpus", "MaxRuntime")
+IDLE, RUNNING, HELD = 1, 2, 5
+# The scheduler, grid and local universes.
+NOT_IN_A_SLOT = (7, 9, 12)
 
 
 @dataclass(frozen=True)
-class Needs:
-    # EC2's names of the architectures that would do.
-    archs: tuple[str, ...]
-    cpus: float
-    memory_mib: float
-    disk_kib: float
-    gpus: float
-    runtime_s: float
-    container: bool
+class JobGroup:
+    ad: Any
+    count: int
+    # Submitted later than the time that the queue's reader asked about.
+    young: bool = False
 
+    def number(self, name: str, default: float = 0.0) -> float:
+        return classads.number(self.ad, name, default)
 
-def waiting(owner: str, annex: str) -> Counter[Needs]:
-    """Of the jobs on this access point."""
-    from . import queue, requirements  # Late: most commands need no ClassAds.
-
-    wants = f"(TargetAnnexName =?= undefined ? MayUseAWS =?= true : TargetAnnexName =?= {condor.literal(annex)})"
-    constraint = f"JobStatus == {queue.IDLE} && Owner == {condor.literal(owner)} && {wants}"
-    found: Counter[Needs] = Counter()
-    for group in queue.local_groups(constraint, "WantContainer"):
-        cpus, memory_mib, disk_kib, gpus, runtime_s = map(group.number, _NUMBERS)
-        container = group.ad.get("WantContainer") is True
-        found[Needs(requirements.architectures(group.ad), cpus, memory_mib, disk_kib, gpus, runtime_s, container)] += (
-            group.count
-        )
-    return found
+    def concurrency_limits(self) -> Counter[str]:
+        """How much of each concurrency limit one such job takes."""
+        text = self.ad.eval("ConcurrencyLimits") if "ConcurrencyLimits" in self.ad else ""
+        found = re.findall(r"(\w[\w.]*)(?::(\d+(?:\.\d*)?))?", text.lower() if isinstance(text, str) else "")
+        return Counter({name: float(amount or 1) or 1 for name, amount in found})

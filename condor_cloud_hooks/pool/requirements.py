@@ -10,7 +10,7 @@ from ..annex import CONDOR_ARCH
 
 
 def architectures(job: Any) -> tuple[str, ...]:
-    """EC2's names of those that the requirements do not rule out."""
+    """List the keys of CONDOR_ARCH that the job's requirements do not rule out."""
     requirements = job.lookup("Requirements") if "Requirements" in job else None
     if not isinstance(requirements, classad2.ExprTree):
         return tuple(CONDOR_ARCH)

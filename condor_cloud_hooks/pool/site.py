@@ -22,7 +22,7 @@ class Site:
 
     @cached_property
     def collectors(self) -> tuple[str, ...]:
-        """As nodes reach them."""
+        """The collectors' addresses, as nodes reach them."""
         knob = Knob.COLLECTOR if Knob.COLLECTOR in self.config else "COLLECTOR_HOST"
         if knob not in self.config:
             raise AnnexError("this machine is in no pool: set COLLECTOR_HOST, or run `condor_cloud pool create`")
@@ -47,7 +47,7 @@ class Site:
 
 
 def login() -> str:
-    """Whose jobs "the caller's" are. Under sudo that is still the person."""
+    """The login of the person who runs this, also under sudo."""
     return (os.geteuid() == 0 and os.environ.get("SUDO_USER")) or getpass.getuser()
 
 

@@ -33,7 +33,7 @@ class Token:
 
 
 def issue(site: Site, expires_at: float) -> Token:
-    """A token that the collector was seen to accept."""
+    """Make a token, and check that the collector accepts it."""
     lifetime_s = math.ceil(expires_at - time.time())
     asked = (*_RIGHTS, "-lifetime", str(lifetime_s))
     is_admin = os.geteuid() == 0

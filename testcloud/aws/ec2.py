@@ -51,6 +51,8 @@ class Ec2:
         # Whether the call under way may use the region's default key for disks.
         self.caller_may_use_disk_key = True
         self.protected: set[str] = set()
+        # Whether two different actions may use one client token.
+        self.tokens_by_action = False
         self._power_on = power_on
         self._replies: dict[str, tuple[Request, Reply]] = {}
         self._connected = False
@@ -69,6 +71,8 @@ class Ec2:
         if request.get("DryRun"):
             raise Refusal("DryRunOperation", "Request would have succeeded, but DryRun flag is set.", 412)
         token = request.get("ClientToken", "")
+        if token and self.tokens_by_action:
+            token += action
         if earlier := self._replies.get(token):
             if earlier[0] != request:
                 raise Refusal("IdempotentParameterMismatch")

@@ -29,6 +29,8 @@ from .wire import ACCOUNT_ID, REGION, Refusal
 ROLE_KEY_PREFIX = "ROLE."
 # Calls with this session token are not recorded, and meet no injected fault.
 UNSEEN = "unseen"
+# The body and status for each request. The types never change, and moto takes seconds to list them.
+_TYPE_LISTINGS: dict[bytes, tuple[bytes, int]] = {}
 _ADMINISTRATOR = {"Statement": [{"Action": "*", "Resource": "*"}]}
 
 
@@ -160,6 +162,8 @@ class Aws:
         self.ec2.connect_default_vpc()
         rules.check_request(action, parsed)
         self._authorize(call, iam.ec2_needs(self.ec2, action, parsed))
+        if action == "DescribeInstanceTypes":
+            return self._describe_instance_types(request)
         if not hasattr(self.ec2, action):
             return self._ask_moto(request)
         uses_customer_key = self.account.disk_key == CUSTOMER_KEY
@@ -167,6 +171,12 @@ class Aws:
             uses_customer_key and self._denial(call, iam.disk_key_needs(CUSTOMER_KEY))
         )
         return Response(wire.render(action, self.ec2.call(action, parsed)))
+
+    def _describe_instance_types(self, request: Request) -> Response:
+        if request.get_data() not in _TYPE_LISTINGS:
+            response = self._ask_moto(request)
+            _TYPE_LISTINGS[request.get_data()] = response.get_data(), response.status_code
+        return Response(*_TYPE_LISTINGS[request.get_data()])
 
     def _invoke(self, call: Call, request: Request) -> Response:
         with self.lock:  # Not for the run itself, which calls the API.

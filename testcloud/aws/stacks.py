@@ -1,16 +1,26 @@
-"""What moto's CloudFormation leaves out: a template's limits, and updates to a role's policies."""
+"""What moto's CloudFormation leaves out: a template's limits, and updates to a role's policies and to inline code."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from moto.awslambda.models import LambdaFunction
 from moto.cloudformation.models import cloudformation_backends
 from moto.cloudformation.parsing import clean_json
 from moto.s3.models import s3_backends
 
 from . import rules
 from .wire import ACCOUNT_ID, REGION, Refusal
+
+
+def _update_function(original_resource: Any, cloudformation_json: Mapping[str, Any], **_: object) -> Any:
+    """moto would read the new code as a zip file in base64. A run takes the code from the template instead."""
+    original_resource.update_configuration(cloudformation_json["Properties"])
+    return original_resource
+
+
+LambdaFunction.update_from_cloudformation_json = staticmethod(_update_function)
 
 
 def check_template(request: Mapping[str, str]) -> None:

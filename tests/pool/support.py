@@ -5,7 +5,8 @@ import pytest
 from testcloud.pool import IDLE
 from testcloud.waiting import wait_for
 
-# Several clouds share two cores here, so a promised time gets this much extra. `make bench` measures them.
+# Several clouds share two cores here, so a promised time gets this much extra. `make bench` fails
+# on the promised times themselves.
 SLACK_S = 5
 OPEN = 'AnnexState == "Open"'
 ANNEX = "+MayUseAWS = True"
@@ -52,3 +53,10 @@ def spooled_state(pool):
 
 def watchdog_pid(node):
     return node.attempt("pgrep -u condor -f node.watchdog").stdout.strip()
+
+
+def give_root_aws_settings(cloud):
+    """For the autoscalers that condor_master runs."""
+    head = cloud.pool.head
+    head.write("/root/.aws/config", f"[default]\nregion = us-east-1\nendpoint_url = {cloud.aws.endpoint}\n")
+    head.write("/root/.aws/credentials", "[default]\naws_access_key_id = root\naws_secret_access_key = secret\n")

@@ -11,7 +11,7 @@ from condor_cloud_hooks.annex import parse_time
 from testcloud.aws.records import Record
 from testcloud.cloud import Cloud
 from testcloud.waiting import wait_for
-from tests.pool.support import ANNEX, FIREWALL, OPEN
+from tests.pool.support import ANNEX, FIREWALL, OPEN, give_root_aws_settings
 
 SMALL = "--instance-type m5.large"
 
@@ -37,9 +37,8 @@ def launched(cloud):
 
 
 def start_under_master(cloud, options):
-    head, keys = cloud.pool.head, cloud.aws.environment("root")
-    head.write("/root/.aws/config", f"[default]\nregion = us-east-1\nendpoint_url = {keys['AWS_ENDPOINT_URL']}\n")
-    head.write("/root/.aws/credentials", "[default]\naws_access_key_id = root\naws_secret_access_key = secret\n")
+    head = cloud.pool.head
+    give_root_aws_settings(cloud)
     head.configure(f"CLOUD_ANNEX_AUTOSCALE = auto\nCLOUD_ANNEX_AUTOSCALE_auto = --no-owner {options}", "91-autoscale")
     head.run("condor_reconfig")
 

@@ -110,7 +110,7 @@ def test_upgrade_replaces_every_daemon_and_keeps_the_job(cloud, pool):
     head.configure("CLOUD_ANNEX_AUTOSCALE = idle\nCLOUD_ANNEX_AUTOSCALE_idle = --help")
     head.run("condor_reconfig")
     job = pool.submit("until [ -e /srv/done ]; do sleep 0.5; done", ANNEX).wait_until_running()
-    wait_for("the supervisor", lambda: head.attempt("pgrep -f '[c]li.supervisor'").stdout)
+    wait_for("the supervisor", lambda: head.attempt("pgrep -f '[d]aemons.autoscalers'").stdout)
     wait_for("the watchdog", lambda: watchdog_pid(node))
     for host in (head, node):
         upgrade(host)
@@ -120,7 +120,10 @@ def test_upgrade_replaces_every_daemon_and_keeps_the_job(cloud, pool):
     assert "older build or config: run `condor_reconfig`" in head.attempt("condor_cloud doctor").stdout
 
     head.run("condor_reconfig")
-    daemons = {head: ("pool.waker", "pool.rouser", "cli.supervisor"), node: ("node.watchdog", "node.deadman")}
+    daemons = {
+        head: ("daemons.negotiator_trigger", "daemons.shadow_reaper", "daemons.autoscalers"),
+        node: ("node.watchdog", "node.deadman"),
+    }
     for host, modules in daemons.items():
         for module in modules:
             wait_for(module, lambda host=host, module=module: runs_only_new_code(host, module))

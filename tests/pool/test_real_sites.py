@@ -96,7 +96,7 @@ def test_knobs_that_the_site_sets_for_one_daemon_are_extended_too(version):
         rule = head.run("condor_config_val -collector COLLECTOR_REQUIREMENTS")
         assert ("Banned" in rule, "AuthenticatedIdentity" in rule) == (True, True)
         assert "site@pool.test" in head.run("condor_config_val -collector ALLOW_ADVERTISE_STARTD")
-        head.run("pgrep -f '[p]ool.waker' && pgrep -f '[p]ool.rouser' && condor_cloud doctor")
+        head.run("pgrep -f '[n]egotiator_trigger' && pgrep -f '[s]hadow_reaper' && condor_cloud doctor")
         node.run("condor_cloud doctor && runuser -u condor -- condor_ping -type startd ADMINISTRATOR")
 
 

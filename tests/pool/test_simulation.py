@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 from botocore.exceptions import ClientError
 
-from condor_cloud_hooks.aws import instances
-from condor_cloud_hooks.aws.account import Account
+from condor_cloud_hooks.clouds.aws import instances
+from condor_cloud_hooks.clouds.aws.account import Account
+from condor_cloud_hooks.clouds.instance import EndCause
 from testcloud.aws.front import Aws
 from testcloud.aws.records import Image, Record
 from testcloud.aws.wire import Refusal
@@ -118,7 +119,7 @@ def test_instance_ends_at_once_without_its_disk_key_and_says_why(aws, fleet, mon
     for name, value in aws.environment("admin").items():
         monkeypatch.setenv(name, value)
     (instance,) = instances.with_tags(Account(), {})
-    assert (instance.state, instance.end_code) == ("terminated", "Client.InvalidKMSKey.InvalidState")
+    assert (instance.state, instance.end_cause) == ("terminated", EndCause.OTHER)
     assert instance.end_message.endswith("The KMS key provided is in an incorrect state")
 
 

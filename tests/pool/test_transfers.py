@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from condor_cloud_hooks.pool.rouser import LOOKS_IN_A_ROW, PERIOD_S, needlessly_waiting
+from condor_cloud_hooks.daemons.shadow_reaper import CHECKS_IN_A_ROW, PERIOD_S, needlessly_waiting
 from testcloud.network import shape
 from testcloud.pool import IDLE, RUNNING
 from testcloud.waiting import wait_for
@@ -72,7 +72,7 @@ def test_fast_condor_off_does_not_wait_for_a_transfer(pool, node):
     assert_ends_at(node, time.time(), within_s=10)
 
 
-def test_rouser_spares_a_live_shadow_whatever_the_log_says(pool, node):
+def test_shadow_reaper_spares_a_live_shadow_whatever_the_log_says(pool, node):
     job = pool.submit("sleep 8", ANNEX).wait_until_running()
     shadow = pool.head.run("pgrep -ox condor_shadow").strip()
     line = f"({job.id}) ({shadow}): locateStarter(): ClaimId (<host?a=b&PrivNet={node.id}>) and GlobalJobId not found"
@@ -123,12 +123,12 @@ def test_shadow_that_hangs_on_an_aborted_transfer_is_ended(pool, node):
     head.run(f"pkill -STOP -P {shadow}")  # The transfer's process, which now cannot report.
     node.pull_plug()
     job.wait_for_event("Job disconnected")
-    time.sleep(2 * LOOKS_IN_A_ROW * PERIOD_S)
+    time.sleep(2 * CHECKS_IN_A_ROW * PERIOD_S)
     assert is_alive(), "the shadow is sound, and its node might yet come back"
 
     # As if that process had been killed after the first byte of its report.
     for pipe in head.run(f"find /proc/{shadow}/fd -lname 'pipe:*' -perm -u+w").split():
         head.run(f"cat > {pipe}", stdin="\x01")
     wait_for("the shadow's end", lambda: not is_alive(), 30)
-    wait_for("the rouser's message", lambda: f"rouser: ended the shadow {shadow}" in head.journal())
+    wait_for("the reaper's message", lambda: f"reaper: ended the shadow {shadow}" in head.journal())
     assert "Job was held" not in job.read("log")

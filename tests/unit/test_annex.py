@@ -82,7 +82,7 @@ def test_accepted_text_has_no_syntax_in_it(text):
 
 @given(HOSTILE)
 def test_parsers_fail_only_with_a_printable_message(text):
-    for name in ("duration", "time", "s3_url", "stop", "bool", "name"):
+    for name in ("duration", "time", "stop", "bool", "name"):
         try:
             getattr(annex, f"parse_{name}")(text)
         except annex.BadValue as error:

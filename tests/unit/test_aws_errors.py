@@ -3,7 +3,7 @@ from botocore import exceptions
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_cloud_hooks.aws import errors
+from condor_cloud_hooks.clouds.aws import errors
 
 CODES = [*"|".join(errors._MENDS_BY_CODE).replace(".*", "").split("|"), "Novel"]
 

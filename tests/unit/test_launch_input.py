@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from condor_cloud_hooks import clouds
 from condor_cloud_hooks.annex import AnnexError
-from condor_cloud_hooks.aws import user_data
-from condor_cloud_hooks.manage.create import Plan, Request
+from condor_cloud_hooks.boot import user_data
+from condor_cloud_hooks.clouds.request import Request
+from condor_cloud_hooks.launcher.create import LaunchPlan
 
-BUILD = user_data.Build("us-east-1", "bucket", "key", b"")
+BUILD = user_data.Build(clouds.DEFAULT, "url", "true", b"")
 SCRIPT = b"#!/bin/sh\necho \xc3\xa9\n"
 
 
@@ -50,11 +52,11 @@ def test_user_data_that_would_not_run_is_refused(content):
     st.randoms(),
 )
 def test_no_choice_of_the_fleet_costs_more_than_the_stated_most(cpus, kinds, dice):
-    shapes = [SimpleNamespace(type=SimpleNamespace(cpus=size), highest_price=price) for size, price in kinds]
+    offers = [SimpleNamespace(type=SimpleNamespace(cpus=size), highest_price=price) for size, price in kinds]
     started = []
     while sum(size for size, _ in started) < cpus:
         started.append(dice.choice(kinds))
-    most = Plan(Request("a", cpus, by_cpus=True), None, shapes, BUILD, b"").highest_hourly_cost
+    most = LaunchPlan(Request("a", cpus, by_cpus=True), None, offers, BUILD, b"").highest_hourly_cost
     assert sum(price for _, price in started) <= most * (1 + 1e-9)
 
 

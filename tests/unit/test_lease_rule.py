@@ -41,6 +41,9 @@ def test_sweeper_and_node_agree_on_a_lease_that_tags_state(tags, knobs):
         ({Tag.DURATION: "never"}, NEVER),
         ({Tag.DURATION: "never", Tag.LEASE_LIMIT: str(LAUNCH + DAY)}, DAY),
         ({Tag.DURATION: "30d", Tag.LEASE_EXPIRES: "soon"}, 30 * DAY),
+        ({Tag.DURATION: "8h", Tag.LEASE_EXPIRES: "soon"}, 7 * DAY),
+        ({Tag.LEASE_EXPIRES: str(LAUNCH + 2 * DAY), Tag.LEASE_LIMIT: str(LAUNCH + DAY)}, DAY),
+        ({Tag.LEASE_EXPIRES: "never", Tag.POOL_HOST: "lab"}, NEVER),
         ({}, 7 * DAY),
     ],
 )
@@ -48,8 +51,9 @@ def test_lease_end(tags, after_s):
     assert lease_end(tags, LAUNCH) == LAUNCH + after_s
 
 
-def test_knob_outlasts_a_week_only_where_no_sweeper_comes():
-    swept, alone = (settings.resolve(tags, {Knob.DURATION: "30d"}, LAUNCH) for tags in (SWEPT, {}))
+@pytest.mark.parametrize("unswept", [{}, {Tag.POOL: "cm"}, {Tag.LAUNCHED_BY: "alice"}])
+def test_knob_outlasts_a_week_only_where_no_sweeper_comes(unswept):
+    swept, alone = (settings.resolve(tags, {Knob.DURATION: "30d"}, LAUNCH) for tags in (SWEPT, unswept))
     assert (swept.lease_end - LAUNCH, alone.lease_end - LAUNCH) == (7 * DAY, 30 * DAY)
     assert "set htcondor:LeaseExpires" in swept.problems[0]
 

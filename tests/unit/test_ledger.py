@@ -4,12 +4,12 @@ import time
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from condor_cloud_hooks.annex import AnnexError
-from condor_cloud_hooks.aws.instances import Instance
-from condor_cloud_hooks.manage.ledger import Lease, Ledger, OverBudget
+from condor_cloud_hooks.clouds.instance import Instance, InstanceState
+from condor_cloud_hooks.ledger.ledger import Lease, Ledger, OverBudget
 from condor_cloud_hooks.pool.site import Site
 
 NOW = int(time.time())
@@ -25,23 +25,68 @@ def scratch(budget):
     return ledger
 
 
-def instance(id, state, ended_at=None):
+def instance(id, state, ended_at=None, lease_end=NOW + 3000):
+    tags = {"htcondor:LeaseExpires": str(lease_end)}
     return Instance(
-        id, "t", "z", state, False, 2, NOW - 600, ended_at, "", "", {"htcondor:LeaseExpires": str(NOW + 3000)}
+        id=id, type="t", state=InstanceState(state), cpus=2, launched_at=NOW - 600, ended_at=ended_at, tags=tags
     )
 
 
+def worst_cost(leases):
+    """Of prices and lengths, with the sweeper's four minutes."""
+    return sum(price * (seconds + 240) / 3600 for price, seconds in leases.values())
+
+
 @given(st.lists(st.tuples(st.booleans(), st.floats(0.01, 5), st.integers(0, 9000)), max_size=12))
-def test_no_sequence_of_launches_and_extensions_passes_the_budget(steps):
-    ledger = scratch(4)
+def test_launch_or_extension_is_granted_exactly_if_the_budget_covers_it(steps):
+    ledger, granted = scratch(4), {}
     for number, (launch, price, seconds) in enumerate(steps):
-        with contextlib.suppress(OverBudget):
+        if launch:
+            wanted = granted | {str(number): (price, seconds)}
+        else:
+            wanted = {id: (paid, max(length, seconds)) for id, (paid, length) in granted.items()}
+        assume(abs(worst_cost(wanted) - 4) > 1e-9)
+        covered = worst_cost(wanted) < 4
+        with contextlib.nullcontext() if covered else pytest.raises(OverBudget):
             if launch:
                 ledger.reserve(Lease(str(number), "t", price, NOW, NOW + seconds))
             else:
-                ledger.reserve_until({lease.id: NOW + seconds for lease in ledger.open_leases()})
-        worst = sum(lease.price * (lease.lease_end + 240 - lease.launched_at) / 3600 for lease in ledger.open_leases())
-        assert worst <= 4 + 1e-9
+                ledger.reserve_until(dict.fromkeys(granted, NOW + seconds))
+        granted = wanted if covered else granted
+        assert ledger.committed() == pytest.approx(worst_cost(granted))
+
+
+def test_budget_is_kept_until_given_again_and_a_lowered_one_grants_nothing():
+    ledger = scratch(10)
+    ledger.reserve(Lease("i-1", "t", 3.6, NOW, NOW + 3000))
+    ledger.enrol(None)
+    assert ledger.budget == 10
+    ledger.enrol(1)
+    ledger.reserve_until({"i-1": NOW + 3000})
+    with pytest.raises(OverBudget, match=r"\$0.00 is left"):
+        ledger.reserve_until({"i-1": NOW + 3001})
+
+
+def test_lease_that_was_extended_by_its_tag_is_reserved():
+    ledger = scratch(10)
+    ledger.reserve(Lease("i-1", "t", 3.6, NOW - 600, NOW + 600))
+    for lease_end in (NOW + 3000, NOW + 60):
+        ledger.reconcile([instance("i-1", "running", lease_end=lease_end)], {"i-1": 3.6})
+        assert ledger.committed() == pytest.approx(3.84)
+
+
+def test_short_life_costs_the_billed_minute():
+    ledger = scratch(10)
+    ledger.reconcile([instance("i-1", "terminated", NOW - 599)], {"i-1": 3.6})
+    assert ledger.spent(NOW) == pytest.approx(0.06)
+
+
+@pytest.mark.parametrize(("age_s", "is_released"), [(0, False), (120, True), (3300, False)])
+def test_interrupted_launch_is_released_only_while_a_listing_would_show_it(age_s, is_released):
+    ledger, now = scratch(100), time.time()
+    ledger.reserve(Lease("launch", "", 3.6, now - age_s, now + 3000))
+    ledger.reconcile([], {})
+    assert (ledger.committed() == 0) == is_released
 
 
 def test_unknown_price_is_never_free():

@@ -6,11 +6,10 @@ import pytest
 from cfnlint.api import lint
 from cfnlint.config import ManualArgs
 
-from condor_cloud_hooks.aws import prices, template
-from condor_cloud_hooks.aws.account import Account
-from condor_cloud_hooks.aws.layout import Layout
-from condor_cloud_hooks.aws.market import Prices
-from condor_cloud_hooks.aws.permissions import Names
+from condor_cloud_hooks.clouds.aws import prices, template
+from condor_cloud_hooks.clouds.aws.account import Account
+from condor_cloud_hooks.clouds.aws.layout import Layout
+from condor_cloud_hooks.clouds.aws.permissions import Names
 
 LAYOUT = Layout("vpc-12345678", ("subnet-12345678",), frozenset({"alice"}), {"alice": "203.0.113.7/32"})
 
@@ -38,4 +37,4 @@ def test_stack_uses_the_partitions_own_names(partition, region, principal, suffi
 
 def test_prices_are_asked_for_within_the_partition():
     assert prices.list_region(Account("cn-north-1")) == "cn-northwest-1"
-    assert "no price list" in Prices.load(Account("us-gov-west-1"), [], spot=False).why_unknown("m6i.large")
+    assert "no price list" in prices.load(Account("us-gov-west-1"), [], with_spot=False).why_unknown("m6i.large")

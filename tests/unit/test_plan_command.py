@@ -91,6 +91,14 @@ def test_requests_may_be_expressions_and_only_idle_jobs_count(run):
     assert run(OFFERS, json.dumps(jobs))["launch"] == [{"instance_type": "r.arm", "count": 1}]
 
 
+def test_job_that_the_autoscaler_would_not_buy_for_is_not_quoted(run):
+    answer = run(OFFERS + "g.x,4,16384,1,x86_64,1\n", json.dumps([JOB | {"RequestGpus": 0.5}]))
+    assert (answer["launch"], answer["unplaced"]) == (
+        [],
+        [{"count": 1, "reason": "their request_gpus is not a whole number"}],
+    )
+
+
 def test_limit_leaves_jobs_unplaced(run):
     answer = run(OFFERS, json.dumps([JOB] * 5), "--max-hourly-cost", "0.26")
     assert (answer["hourly_cost"], answer["unplaced"]) == (

@@ -6,16 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import queues
-from condor_cloud_hooks.scale import offers
-from condor_cloud_hooks.scale.model import Demand, Limits, Room, Size
-from condor_cloud_hooks.scale.planner import plan
+from condor_cloud_hooks.clouds.market import InstanceType
+from condor_cloud_hooks.planner.model import Candidate, Demand, Limits, Room, Size
+from condor_cloud_hooks.planner.planner import plan
 
 OFFERS = [
-    offers.offer("small", 2, 4096, 0, "x86_64", 0.08),
-    offers.offer("general", 4, 16384, 0, "x86_64", 0.19),
-    offers.offer("memory", 4, 32768, 0, "x86_64", 0.25),
-    offers.offer("large", 32, 65536, 0, "x86_64", 1.2),
-    offers.offer("gpu", 8, 32768, 1, "x86_64", 0.75),
+    Candidate.of(InstanceType("small", 2, 4096, 0, "x86_64"), price=0.08),
+    Candidate.of(InstanceType("general", 4, 16384, 0, "x86_64"), price=0.19),
+    Candidate.of(InstanceType("memory", 4, 32768, 0, "x86_64"), price=0.25),
+    Candidate.of(InstanceType("large", 32, 65536, 0, "x86_64"), price=1.2),
+    Candidate.of(InstanceType("gpu", 8, 32768, 1, "x86_64"), price=0.75),
 ]
 SIZES = st.builds(
     Size.requested, st.integers(1, 40), st.integers(1, 40000), st.integers(0, 1), st.sampled_from([0, 10**6, 6 * 10**9])
@@ -33,23 +33,23 @@ def job(cpus=1, memory_mib=1000, gpus=0, count=1):
 
 
 def bought(result):
-    return sorted(launch.offer.type for launch in result.launches for _ in range(launch.count))
+    return sorted(launch.candidate.type for launch in result.launches for _ in range(launch.count))
 
 
 @given(DEMANDS, LIMITS)
 def test_every_job_is_placed_once_where_it_fits_and_within_the_limits(demands, limits):
     result = plan(demands, OFFERS, limits)
     for launch in result.launches:
-        room = launch.offer.size
+        room = launch.candidate.size
         for index, count in launch.jobs.items():
             room = room.less(demands[index].size, count)
-            assert demands[index].types is None or launch.offer.type in demands[index].types
+            assert demands[index].types is None or launch.candidate.type in demands[index].types
         assert min(room) >= 0
     for index, demand in enumerate(demands):
         placed = sum(launch.count * launch.jobs.get(index, 0) for launch in result.launches)
         assert placed + result.unplaced.get(index, (0,))[0] == demand.count
     assert len(bought(result)) <= max(0, limits.instances)
-    assert sum(launch.count * launch.offer.size.cpus for launch in result.launches) <= limits.cpus
+    assert sum(launch.count * launch.candidate.size.cpus for launch in result.launches) <= limits.cpus
     assert result.hourly_cost <= min(limits.hourly_cost, limits.hourly_budget) + 1e-6
 
 
@@ -73,7 +73,7 @@ def test_without_limits_only_what_fits_nowhere_is_left_out(demands):
     )
 )
 def test_never_dearer_than_the_best_single_type(demands):
-    assert plan(demands, OFFERS).hourly_cost <= queues.one_type_cost(demands, OFFERS) + 1e-9
+    assert plan(demands, OFFERS).hourly_cost <= queues.peer_cost(demands, OFFERS) + 1e-9
 
 
 @pytest.mark.parametrize(("family", "seed"), list(itertools.product(queues.FAMILIES, [7])))

@@ -2,31 +2,35 @@
 
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
-from condor_cloud_hooks.annex import JOINED, NOT_IN_POOL, TOKEN_REFUSED, Tag
-from condor_cloud_hooks.aws import instances
-from condor_cloud_hooks.manage import status
-from condor_cloud_hooks.manage.consoles import Consoles
+from condor_cloud_hooks import clouds
+from condor_cloud_hooks.annex import Tag
+from condor_cloud_hooks.clouds.instance import Instance, InstanceState
+from condor_cloud_hooks.console import TOKEN_REFUSED
+from condor_cloud_hooks.launcher import status
+from condor_cloud_hooks.launcher.consoles import Consoles
 from condor_cloud_hooks.pool import slots
+
+JOINED, NOT_IN_POOL = "joined the pool", "not in the pool: "
 
 
 @pytest.fixture
 def states(monkeypatch):
     def states(consoles, looks=1):
         """Oldest first, and none is in the pool."""
-        listed = [
-            instances.Instance(
-                f"{n}", "m5.large", "z", "running", False, 2, time.time() - 99 + n, None, "", "", {Tag.NAME: "a"}
-            )
-            for n in range(len(consoles))
-        ]
-        monkeypatch.setattr(instances, "of_annex", lambda *_: listed)
-        monkeypatch.setattr(instances, "console_messages", lambda _, id: consoles[int(id)])
+        alike = {"type": "t", "state": InstanceState.RUNNING, "cpus": 2, "tags": {Tag.NAME: "a"}}
+        listed = [Instance(id=str(n), launched_at=time.time() - 99 + n, **alike) for n in range(len(consoles))]
+        provider = SimpleNamespace(
+            cloud=clouds.DEFAULT,
+            instances=lambda tags: listed,
+            console=lambda id: "".join(f"condor-cloud: {said}\n" for said in consoles[int(id)]),
+        )
         monkeypatch.setattr(slots, "nodes", lambda _: {})
-        kept = Consoles(None)
-        reports = [status.report(None, "pool", "alice", None, kept) for _ in range(looks)]
+        kept = Consoles(provider)
+        reports = [status.report(provider, "pool", "alice", None, kept) for _ in range(looks)]
         return Counter(row.state for row in reports[-1].rows)
 
     return states

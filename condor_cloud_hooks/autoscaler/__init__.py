@@ -1,0 +1,1 @@
+"""The autoscaler: a snapshot of the pool, then a plan, then launches."""

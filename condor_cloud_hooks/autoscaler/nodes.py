@@ -1,0 +1,95 @@
+"""Each instance as the cloud, the ledger and the collector see it together."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import annex
+from ..annex import BadValue, State, Tag
+from ..clouds.instance import Instance, InstanceState
+from ..clouds.market import InstanceType
+from ..ledger.ledger import Lease
+from ..planner.model import Size
+from ..pool.classads import number
+from ..pool.slots import INSTANCE_ID
+
+
+@dataclass(frozen=True)
+class Node:
+    instance: Instance
+    # Its ads, without those of dynamic slots. Empty if the collector lists none.
+    slots: Sequence[Any] = ()
+    # The CPUs that each owner's jobs have.
+    cpus_by_owner: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return self.instance.id
+
+    @property
+    def busy(self) -> bool:
+        return any(number(slot, "AnnexIdleSince", None) is None and "AnnexState" in slot for slot in self.slots)
+
+    @property
+    def has_worked(self) -> bool:
+        return self.busy or any(number(slot, "JobStarts", 0.0) for slot in self.slots)
+
+    @property
+    def draining(self) -> bool:
+        closed = any(slot.get("AnnexState") in (State.DRAINING, State.EVICTING) for slot in self.slots)
+        return closed or Tag.STOP in self.instance.tags
+
+    @property
+    def awaited(self) -> tuple[tuple[Size, int], ...]:
+        """The jobs that it was bought for and still waits for, in order."""
+        try:
+            reservation = annex.parse_reservation(self.instance.tags.get(Tag.RESERVATION, "none"))
+        except BadValue:
+            return ()
+        # The node admits the sizes in order, so its CPUs in use tell how far it has got.
+        used_cpus = sum(number(slot, "TotalSlotCpus", 0.0) - number(slot, "Cpus", 0.0) for slot in self.slots)
+        awaited = []
+        for cpus, memory_mib, gpus, count in reservation:
+            started = min(count, int(used_cpus // cpus))
+            if started == count:
+                used_cpus -= started * cpus
+            else:
+                awaited.append((Size(cpus, memory_mib, gpus, 0), count - started))
+                used_cpus = 0
+        return tuple(awaited)
+
+
+def free_size(slot: Any) -> Size:
+    cpus, memory, gpus, disk_kib = (int(number(slot, name, 0.0)) for name in ("Cpus", "Memory", "GPUs", "Disk"))
+    return Size(cpus, memory, gpus, disk_kib // 1024)
+
+
+def combine(
+    listed: Sequence[Instance],
+    leases: Iterable[Lease],
+    types: Mapping[str, InstanceType],
+    slots: Iterable[Any],
+    claims: Iterable[Mapping[str, Any]],
+) -> list[Node]:
+    """Join each live instance to its ads. The cloud's listing lags, so the ledger adds those just launched."""
+    instances = {lease.id: _not_yet_listed(lease, types) for lease in leases if lease.type}
+    instances |= {instance.id: instance for instance in listed}
+    ads: defaultdict[str, list[Any]] = defaultdict(list)
+    owners: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for slot in slots:
+        ads[str(slot.get(INSTANCE_ID))].append(slot)
+    for claim in claims:
+        owners[str(claim.get(INSTANCE_ID))][str(claim.get("RemoteOwner"))] += number(claim, "Cpus", 0.0)
+    return [Node(each, ads[each.id], owners[each.id]) for each in instances.values() if each.alive]
+
+
+def _not_yet_listed(lease: Lease, types: Mapping[str, InstanceType]) -> Instance:
+    return Instance(
+        id=lease.id,
+        type=lease.type,
+        state=InstanceState.PENDING,
+        cpus=types[lease.type].cpus if lease.type in types else 0,
+        launched_at=lease.launched_at,
+        tags=dict(lease.tags),
+    )

@@ -1,9 +1,0 @@
-# cloud-init's first act on every boot: a power-off that only a registered node, or a running head, escapes.
-# With default dependencies the timer would wait for the boot, which waits for this script.
-systemd-run --no-block --unit=condor-cloud-boot-limit --on-active="$BOOT_LIMIT_S" --timer-property=AccuracySec=1s \
-  --timer-property=DefaultDependencies=no --property=DefaultDependencies=no \
-  sh -c "$BOOTED || { echo 'condor-cloud: ending: not up $BOOT_LIMIT_S s after its boot' >/dev/console; systemctl poweroff --force; }"
-
-# An unattended upgrade restarts HTCondor under running jobs, and holds apt's lock at boot.
-systemctl mask apt-daily.timer apt-daily-upgrade.timer unattended-upgrades.service
-if [ -d /etc/apt/apt.conf.d ]; then echo 'APT::Periodic::Enable "0";' >/etc/apt/apt.conf.d/99condor-cloud; fi

@@ -1,0 +1,1 @@
+"""Turning a stock image into a node or a pool host."""

@@ -1,0 +1,27 @@
+"""How a call to a cloud can fail. A provider raises these, and never its SDK's own exceptions."""
+
+from ..annex import AnnexError
+
+
+class CloudError(AnnexError):
+    """The cloud refused a call, or could not be asked. The message ends with the cloud's own words."""
+
+
+class NoCapacity(CloudError):
+    """The cloud has no more machines of that kind for now."""
+
+
+class OverQuota(CloudError):
+    """The account may not run more."""
+
+
+class Throttled(CloudError):
+    """Too many calls were made. That passes, and says nothing about capacity."""
+
+
+class Denied(CloudError):
+    """The credentials are missing or wrong, or lack a right."""
+
+
+class Broken(CloudError):
+    """The cloud itself failed, or cannot be reached. The call may have had its effect."""

@@ -1,0 +1,112 @@
+"""What can be launched, from which image, at what price."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..annex import DISK_GIB_PER_CPU, MAX_DISK_GIB, SYSTEM_DISK_GIB, AnnexError
+
+
+@dataclass(frozen=True)
+class InstanceType:
+    name: str
+    cpus: int
+    memory_mib: int
+    gpus: int
+    # A key of CONDOR_ARCH.
+    arch: str
+    # Whether a running instance sees a change of its tags.
+    live_tags: bool = True
+    burstable: bool = False
+    free_tier: bool = False
+    spot: bool = True
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    arch: str
+    root_device: str
+    root_gib: int
+    public: bool
+    snapshots: tuple[str, ...]
+
+
+class HourlyPrice(NamedTuple):
+    """In US dollars, with the disk."""
+
+    # What a budget has to allow for: a spot price can rise.
+    highest: float
+    current: float
+
+
+@dataclass(frozen=True)
+class Prices:
+    """In US dollars an hour, by instance type. A price that is unknown is missing, never zero."""
+
+    on_demand: dict[str, float]
+    # In the dearest zone. Empty unless spot was asked for.
+    spot: dict[str, float]
+    disk_per_gib: float | None
+    # What each burstable type adds when it runs flat out.
+    burst: dict[str, float] = field(default_factory=dict)
+    # Why the price list could not be read, if it could not.
+    problem: str = ""
+
+    def hourly(self, name: str, disk_gib: float) -> HourlyPrice | None:
+        if name not in self.on_demand or self.disk_per_gib is None:
+            return None
+        extras = disk_gib * self.disk_per_gib + self.burst.get(name, 0)
+        highest = self.on_demand[name]
+        current = min(highest, self.spot.get(name, highest))  # Spot never costs more than on-demand.
+        return HourlyPrice(highest + extras, current + extras)
+
+    def why_unknown(self, what: str) -> str:
+        return self.problem or f"the price list has no price in US dollars for {what}"
+
+
+@dataclass(frozen=True)
+class PriceList:
+    """The types that an autoscaler chooses among unless it is told others, and their prices."""
+
+    types: list[InstanceType]
+    prices: Prices
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One kind of instance that a launch may start."""
+
+    type: InstanceType
+    image: Image
+    disk_gib: int
+    # As in HourlyPrice, or None if unknown.
+    highest_price: float | None
+    price: float | None
+    # Those that offer the type.
+    zones: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Market:
+    """The types that a request may launch. It makes an offer of each for any size of disk."""
+
+    types: dict[str, InstanceType]
+    # By architecture.
+    images: dict[str, Image]
+    prices: Prices
+    # By type.
+    zones: dict[str, frozenset[str]]
+
+    def system_disk_gib(self, name: str) -> int:
+        return max(self.images[self.types[name].arch].root_gib, SYSTEM_DISK_GIB)
+
+    def offer(self, name: str, disk_gib: int | None) -> Offer:
+        kind = self.types[name]
+        image = self.images[kind.arch]
+        default_gib = self.system_disk_gib(name) + DISK_GIB_PER_CPU * kind.cpus
+        disk_gib = min(MAX_DISK_GIB, disk_gib or default_gib)
+        if disk_gib < image.root_gib:
+            raise AnnexError(f"the image needs a disk of {image.root_gib} GiB: raise --disk")
+        highest_price, price = self.prices.hourly(name, disk_gib) or (None, None)
+        return Offer(kind, image, disk_gib, highest_price, price, self.zones[name])

@@ -1,0 +1,1 @@
+"""What condor_master runs beside HTCondor's own daemons."""

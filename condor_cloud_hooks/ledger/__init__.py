@@ -1,0 +1,1 @@
+"""What autoscaled annexes have spent and promised."""

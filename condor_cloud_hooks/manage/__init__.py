@@ -1,1 +1,0 @@
-"""The life of an annex, across the pool and the AWS account."""

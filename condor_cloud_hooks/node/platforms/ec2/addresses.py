@@ -1,0 +1,5 @@
+"""Where EC2's metadata service is."""
+
+METADATA_VARIABLE = "AWS_EC2_METADATA_SERVICE_ENDPOINT"
+IPV4_METADATA = "http://169.254.169.254"
+IPV6_METADATA = "http://[fd00:ec2::254]"

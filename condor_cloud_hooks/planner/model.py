@@ -1,0 +1,103 @@
+"""What the planner takes and gives."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..annex import MAX_DISK_GIB, MEMORY_STEP_MIB, SYSTEM_DISK_GIB, usable_memory_mib
+from ..clouds.market import InstanceType
+
+
+class Size(NamedTuple):
+    cpus: int
+    memory_mib: int
+    gpus: int
+    disk_mib: int
+
+    @classmethod
+    def requested(cls, cpus: float, memory_mib: float, gpus: float, disk_kib: float) -> "Size":
+        """Round a job's requests up, as a partitionable slot does."""
+        memory_steps = max(1, math.ceil(memory_mib / MEMORY_STEP_MIB))
+        return cls(max(1, math.ceil(cpus)), memory_steps * MEMORY_STEP_MIB, math.ceil(gpus), math.ceil(disk_kib / 1024))
+
+    def copies_in(self, room: "Size") -> int:
+        return max(0, min(have // need for need, have in zip(self, room, strict=True) if need))
+
+    def less(self, job: "Size", count: int) -> "Size":
+        return Size(*(have - count * need for have, need in zip(self, job, strict=True)))
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Waiting jobs that are alike."""
+
+    size: Size
+    count: int
+    # The instance types that they match; None for all.
+    types: Collection[str] | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A machine that the planner may choose."""
+
+    type: str
+    # What jobs can use of it.
+    size: Size
+    arch: str
+    price: float
+    # What a budget has to allow for: a spot price can rise.
+    highest_price: float
+
+    @classmethod
+    def of(
+        cls, kind: InstanceType, disk_gib: int = MAX_DISK_GIB, price: float = 0, highest_price: float = 0
+    ) -> "Candidate":
+        """Take the system's share off the type's memory and off the disk."""
+        disk_mib = max(0, disk_gib - SYSTEM_DISK_GIB) * 1024
+        size = Size(kind.cpus, usable_memory_mib(kind.memory_mib), kind.gpus, disk_mib)
+        return cls(kind.name, size, kind.arch, price, highest_price or price)
+
+
+@dataclass(frozen=True)
+class Room:
+    """Free or booting capacity."""
+
+    name: str
+    size: Size
+    # Whether it matches the demand of that index. Asked only where the job would fit.
+    admits: Callable[[int], bool]
+    # The sizes of job that it still waits for, and how many of each.
+    reserved: tuple[tuple[Size, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Limits:
+    instances: float = math.inf
+    cpus: float = math.inf
+    hourly_cost: float = math.inf
+    # At the candidates' highest prices.
+    hourly_budget: float = math.inf
+
+
+@dataclass(frozen=True)
+class Launch:
+    candidate: Candidate
+    count: int
+    # The jobs on each of these nodes: how many, by the index of their demand.
+    jobs: dict[int, int]
+    disk_mib: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    launches: list[Launch]
+    # How many jobs and why, by the index of their demand.
+    unplaced: dict[int, tuple[int, str]]
+    # How many jobs each room takes, by its name.
+    absorbed: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def hourly_cost(self) -> float:
+        return sum(launch.count * launch.candidate.price for launch in self.launches)

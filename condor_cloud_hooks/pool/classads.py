@@ -1,0 +1,13 @@
+"""Reading an ad's attributes. A job or a node can put anything in its ad, so no type is taken for granted."""
+
+from typing import Any, TypeVar
+
+_Default = TypeVar("_Default", float, None)
+
+
+def number(ad: Any, name: str, default: _Default) -> float | _Default:
+    """Evaluate an attribute of a ClassAd, or read one of a JSON ad. Anything but a number gives the default."""
+    value = ad.get(name)
+    if hasattr(value, "eval"):
+        value = ad.eval(name)
+    return float(value) if type(value) in (int, float) else default

@@ -1,1 +1,0 @@
-"""The autoscaler: demand, then a plan, then launches."""
