@@ -272,8 +272,10 @@ def test_sweeper_ends_what_is_overdue_and_nothing_else(site):
     site.ec2.templates = {
         "lt-1": Template([], {"htcondor:LaunchId": "1"}, "lt-1", now - day),
         "lt-2": Template([], {}, "lt-2", 0),
+        "lt-3": Template([], {"htcondor:LaunchId": "3"}, "lt-3", now - 600),
     }
     keys = [f"users/swept/p/annex-a/{expiry}-1.bundle" for expiry in (now - 1, now + day)]
+    keys.append("users/swept/z/1-not-a-bundle.whl")
     for key in keys:
         site.aws.client("s3").put_object(Bucket=BUCKET, Key=key)
     pages = iter(range(99))
@@ -282,7 +284,7 @@ def test_sweeper_ends_what_is_overdue_and_nothing_else(site):
     (run,) = schedule.run_functions(site.aws)
     assert [record.state for record in overdue] == ["terminated"] * len(overdue), run.stderr
     assert [record.state for record in spared] == ["running"] * len(spared)
-    assert (head.state, list(site.ec2.templates), stuck.id in run.stderr) == ("stopped", ["lt-2"], True)
+    assert (head.state, list(site.ec2.templates), stuck.id in run.stderr) == ("stopped", ["lt-2", "lt-3"], True)
     assert [
         item["Key"] for item in site.aws.client("s3").list_objects_v2(Bucket=BUCKET, Prefix="users/swept")["Contents"]
     ] == keys[1:]

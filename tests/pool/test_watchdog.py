@@ -21,6 +21,10 @@ from tests.pool.support import (
 )
 
 STATIC_SLOTS = "use feature: StaticSlots"
+HELD_STARTER = """#!/bin/sh
+[ "$1" = -classad ] || { touch /tmp/starting; until [ -e /srv/go ]; do sleep 0.2; done; }
+exec /usr/sbin/condor_starter "$@"
+"""
 STUBBORN_SITE = """
 MaxJobRetirementTime = 86400
 MachineMaxVacateTime = 1
@@ -65,18 +69,17 @@ def test_claim_without_a_job_is_idle(cloud, pool):
     assert_ends_at(node, time.time(), within_s=10)
 
 
-def test_job_that_races_the_idle_timer_finishes_or_never_starts(cloud, pool):
-    nodes = [cloud.launch(f"n{number}") for number in range(5)]
-    for node in nodes:
-        pool.slot(node.id, OPEN)
-    for number, node in enumerate(nodes):
-        node.tag(IdleTimeout=f"{time.time() - pool.slot(node.id)['AnnexIdleSince'] + 5 + number:.1f}")
-    time.sleep(5)
-    jobs = [pool.submit("sleep 4", f'+TargetAnnexName = "n{number}"') for number in range(5)]
-    for node in nodes:
-        node.wait_for_power_off()
-    for job in jobs:
-        assert not job.slots or job.wait_until_done(10) == ""
+def test_job_that_is_starting_as_the_idle_timer_fires_finishes(cloud, pool):
+    """Until its starter has made the job's folder, only the startd knows of the job."""
+    node = cloud.launch("a", "STARTER = /srv/starter", lambda new: new.write("/srv/starter", HELD_STARTER, 0o755))
+    job = pool.submit("sleep 2; echo whole", ANNEX)
+    wait_for("the starter", node.path("/tmp/starting").exists)
+    node.tag(IdleTimeout="1s")
+    pool.slot(node.id, 'AnnexState == "Draining" && AnnexReason == "idle for 1s"')
+    assert_stays_up(node, 4)
+    node.write("/srv/go", "")
+    assert (job.wait_until_done(), len(job.slots)) == ("whole\n", 1)
+    assert_ends_at(node, time.time())
 
 
 @both_versions
