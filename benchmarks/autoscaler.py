@@ -7,17 +7,18 @@ from testcloud.cloud import Cloud
 from testcloud.images import VENV
 from testcloud.waiting import wait_for
 
-from .figures import Rows, spread
+from .figures import Rows, not_run, spread
 
 SAMPLES, JOBS, CLUSTERS = 5, 100_000, 200
 _ONE_PASS = """
 import time
-from condor_cloud_hooks.aws.account import Account
-from condor_cloud_hooks.manage.create import Request
+from condor_cloud_hooks import clouds
+from condor_cloud_hooks.clouds.request import Request
 from condor_cloud_hooks.pool.site import Site
-from condor_cloud_hooks.scale.autoscaler import Autoscaler, Rules
-from condor_cloud_hooks.scale.model import Limits
-scaler = Autoscaler(Account(), Site.load(), Request("long", types=[]), Rules(Limits(instances=0)), lambda line: None)
+from condor_cloud_hooks.autoscaler.autoscaler import Autoscaler, Rules
+from condor_cloud_hooks.planner.model import Limits
+provider = clouds.DEFAULT.connect(None, None)
+scaler = Autoscaler(provider, Site.load(), Request("long"), Rules(Limits(instances=0)), lambda line: None)
 for _ in range(3):
     started = time.perf_counter(); scaler.run_pass(); print(time.perf_counter() - started)
 """
@@ -38,7 +39,7 @@ def measure() -> Rows:
                 "the launch", lambda: [c.at for c in calls if c.action == "CreateFleet" and c.at > submitted_at]
             )
             delays.append(launches[0] - submitted_at)
-        yield "Submit to launch call", spread(delays), "polls every 10 to 60 s"
+        yield "Submit to launch call", spread(delays), not_run("the peers poll every 10 to 60 s")
         pool.head.run("pkill condor_cloud; condor_off -negotiator; condor_rm -all")
 
         for number in range(CLUSTERS):

@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from condor_cloud_hooks.annex import DEFAULT_IDLE_TIMEOUT_S
 from testcloud.waiting import wait_for
 
 from .figures import Rows
@@ -22,7 +23,16 @@ def measure() -> Rows:
             sum(node.wait_for_power_off(900) - node.record.launched_at for node in product.cloud.instances())
             for product in (ours, theirs)
         )
-    yield "Burst: billed node-seconds", f"{mine:,.0f}: {mine / other:.0%} of upstream's", f"{other:,.0f}"
+    yield (
+        f"Burst: billed node-seconds, with an idle timeout of {IDLE_S} s",
+        f"{mine:,.0f}: {mine / other:.0%} of upstream's",
+        f"{other:,.0f}",
+    )
+    more_s = NODES * (DEFAULT_IDLE_TIMEOUT_S - IDLE_S)
+    yield (
+        "Burst: the same, computed for the default idle timeout",
+        f"{(mine + more_s) / (other + more_s):.0%} of upstream's",
+    )
     yield "Burst: first launch to last job's end", f"{our_last_s:.0f} s", f"{their_last_s:.0f} s"
 
 

@@ -8,6 +8,19 @@ from testcloud.host import Host
 
 # The figure, this product's value and, where there is one, the peer's.
 Rows = Iterator[tuple[str, ...]]
+# docs/promises.md: a node powers off, or signals its jobs, this soon after a deadline or a notice.
+PROMISED_S = 3
+
+
+def require_promise(what: str, seconds: Sequence[float]) -> None:
+    """The tests share a busy machine and allow more, so the promised time itself is checked here."""
+    if max(seconds) > PROMISED_S:
+        raise SystemExit(f"{what} took {max(seconds):.1f} s, and {PROMISED_S} s are promised.")
+
+
+def not_run(behaviour: str) -> str:
+    """Mark a peer's entry that is no measurement."""
+    return f"not run, but read from the source: {behaviour}"
 
 
 def spread(seconds: Sequence[float], digits: int = 1) -> str:

@@ -1,12 +1,15 @@
-"""From boot to first job, and from idle deadline to power-off. Each sample has a pool of its own, with HTCondor's
-default timers, and boots its node at another point of the negotiator's cycle."""
+"""From the boot hook to the first job, and from the idle deadline to the power-off.
+
+Each sample has a pool of its own, with HTCondor's default timers, and boots its node at another point of the
+negotiator's cycle.
+"""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from .figures import Rows, ratio, spread
+from .figures import Rows, ratio, require_promise, spread
 from .products import Ours, Product, Upstream
 
 SAMPLES = 6
@@ -60,6 +63,7 @@ def measure() -> Rows:
         spread([s.past_idle_s for s in ours]),
         spread([s.past_idle_s for s in theirs]),
     )
+    require_promise("The power-off of an idle node", [s.past_idle_s for s in ours])
 
 
 def _sample(product: Product, number: int, turn_s: float, until_the_end: bool) -> Sample:

@@ -6,7 +6,7 @@ import time
 from testcloud.cloud import Cloud
 from testcloud.waiting import wait_for
 
-from .figures import Rows, spread, usage
+from .figures import Rows, not_run, require_promise, spread, usage
 
 SAMPLES = 5
 REST_S = 60
@@ -44,8 +44,10 @@ def _deadlines(cloud: Cloud) -> Rows:
         node.metadata.announce_spot_interruption(noticed_at + 120)
         delays.append(float(wait_for("the signal", lambda job=job: job.read("out").strip())) - noticed_at)  # type: ignore[misc]
     late = [node.wait_for_power_off() - end for node, end in zip(leased, ends, strict=True)]
-    yield "Billed time past the lease's end", spread(late), "up to 300 s: its Lambda's period, not run here"
-    yield "Spot notice to the job's signal", spread(delays), "never"
+    yield "Billed time past the lease's end", spread(late), not_run("its Lambda has a period of 300 s")
+    yield "Spot notice to the job's signal", spread(delays), not_run("it never asks for the notice")
+    require_promise("The power-off at a lease's end", late)
+    require_promise("The signal after a spot notice", delays)
     pool.head.run("condor_rm alice", "alice")
     cloud.remove(*spot)
 
@@ -86,5 +88,5 @@ def _at_rest(cloud: Cloud) -> Rows:
     yield (
         "Collector updates of a slot at rest",
         f"{updates} in {time.monotonic() - started:.0f} s; interval {interval}",
-        "1 per 300 s",
+        not_run("it keeps HTCondor's UPDATE_INTERVAL of 300 s"),
     )

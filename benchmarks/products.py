@@ -42,7 +42,7 @@ class Upstream:
     """Configured as condor_annex did, with a token for its pool password, in a pool without this product."""
 
     def __init__(self, version: str = "23", direct_attach: bool = False) -> None:
-        self.cloud = Cloud(version, "CLOUD_ANNEX_WAKE_NEGOTIATOR = false\nCLOUD_ANNEX_EXCLUSIVE = false", quick=False)
+        self.cloud = Cloud(version, quick=False, hooks=False)
         self._direct_attach = direct_attach
         self._role = f"annex-{secrets.token_hex(4)}"
         self._token = ""

@@ -1,4 +1,4 @@
-"""`make soak`: many node lifetimes, each with one seeded random fault. It fails unless all three counts are 0."""
+"""`make soak`: many node lifetimes, each with one seeded random fault. It fails unless every count is 0."""
 
 import argparse
 import random
@@ -14,9 +14,14 @@ from testcloud.cloud import Cloud
 from testcloud.instance import Instance
 from testcloud.metadata import Fault as MetadataFault
 from testcloud.pool import Job
+from testcloud.waiting import wait_for
 
 LEASE_S, VACATE_S, IDLE_S = 90, 10, 20
 PROMISED_GRACE_S = 60
+# Twenty nodes share the machine, so an idle one gets this long to power off.
+IDLE_GRACE_S = 10
+# A fault's target, such as a daemon that is still starting, is waited for this long.
+INJECTION_WAIT_S = 30
 
 
 @dataclass(frozen=True)
@@ -26,10 +31,12 @@ class Fault:
     # A notice, a person, or the fault itself takes the job down.
     ends_jobs: bool = False
     tags: tuple[tuple[str, str], ...] = ()
+    # How much later than its idle timeout the node may end, by docs/promises.md.
+    delays_idle_end_s: float = 0
 
 
 def command(script: str) -> Callable[[Cloud, Instance], object]:
-    return lambda cloud, node: node.attempt(script)
+    return lambda cloud, node: node.run(script)
 
 
 def metadata_outage(fault: MetadataFault) -> Fault:
@@ -57,7 +64,13 @@ def partition(cloud: Cloud, node: Instance) -> None:
 
 
 def collector_outage(cloud: Cloud, node: Instance) -> None:
-    cloud.pool.head.attempt("condor_restart -fast -collector")
+    cloud.pool.head.run("condor_restart -fast -collector")
+
+
+def reboot(cloud: Cloud, node: Instance) -> None:
+    boots = node.boots
+    node.attempt("systemctl reboot")  # It can die with the host.
+    wait_for("the reboot", lambda: node.boots > boots, INJECTION_WAIT_S)
 
 
 def full_disk(folder: str) -> Fault:
@@ -66,7 +79,9 @@ def full_disk(folder: str) -> Fault:
 
 FAULTS = {
     "none": Fault(),
-    "slot query hangs": Fault(command("printf '#!/bin/sh\\nexec sleep 600\\n' > /usr/bin/condor_status")),
+    "slot query hangs": Fault(
+        command("printf '#!/bin/sh\\nexec sleep 600\\n' > /usr/bin/condor_status"), delays_idle_end_s=20
+    ),
     "collector restarts": Fault(collector_outage),
     "partition": Fault(partition),
     "never joins": Fault(tags=(("Collector", "127.0.0.1:1"),)),
@@ -76,8 +91,8 @@ FAULTS = {
     "tags vanish": metadata_outage("no tags"),
     "metadata down at boot": metadata_outage_at_boot("503"),
     "bundle missing": Fault(tags=(("Bundle", "s3://annex-bundles/absent"),)),
-    "watchdog killed": Fault(command("pkill -KILL -f '[n]ode.watchdog'")),
-    "watchdog hung": Fault(command("pkill -STOP -f '[n]ode.watchdog'")),
+    "watchdog killed": Fault(command("pkill -KILL -f '[n]ode.watchdog'"), delays_idle_end_s=60),
+    "watchdog hung": Fault(command("pkill -STOP -f '[n]ode.watchdog'"), delays_idle_end_s=60),
     "dead-man timer killed": Fault(command("pkill -KILL -f '[n]ode.deadman'")),
     "clock steps back": Fault(lambda cloud, node: faults.step_clock(node, -20), faults.make_clock_steppable),
     "shared host name": Fault(before_boot=lambda node: node.configure("NETWORK_HOSTNAME = ip-10-0-0-9", "91-name")),
@@ -85,7 +100,7 @@ FAULTS = {
     "master killed": Fault(command("pkill -KILL -x condor_master"), ends_jobs=True),
     "HTCondor frozen": Fault(lambda cloud, node: faults.freeze_htcondor(node), ends_jobs=True),
     "restart": Fault(command("systemctl restart condor"), ends_jobs=True),
-    "reboot": Fault(command("systemctl reboot"), ends_jobs=True),
+    "reboot": Fault(reboot, ends_jobs=True),
     "log disk full": full_disk("/var/log/condor"),
     "execute disk full": full_disk("/var/lib/condor/execute"),
     "spot notice": Fault(
@@ -102,6 +117,34 @@ class Lifetime:
     job: Job
     leaked: bool
     killed_without_cause: bool
+    # "done", "failed", or "missed" if the node ended first.
+    injection: str
+    # None where the job did not finish there, or so late that the lease would have ended the node in time too.
+    outlived_idle_timeout: bool | None
+
+
+def inject(cloud: Cloud, node: Instance, fault: Fault) -> str:
+    give_up_at = time.time() + INJECTION_WAIT_S
+    while node.running:
+        try:
+            fault.during(cloud, node)
+            return "done"
+        except (RuntimeError, TimeoutError) as error:
+            if time.time() > give_up_at and node.running:
+                print(error)
+                return "failed"
+            time.sleep(1)
+    return "missed"
+
+
+def outlived_idle_timeout(node: Instance, fault: Fault, job: Job) -> bool | None:
+    if fault.ends_jobs or "return value 0" not in job.read("log"):
+        return None
+    finished_at = job.ad()["CompletionDate"]
+    due_at = finished_at + IDLE_S + IDLE_GRACE_S + fault.delays_idle_end_s
+    if due_at >= node.launched_at + LEASE_S:
+        return None
+    return bool((node.powered_off_at or time.time()) > due_at)
 
 
 def live(cloud: Cloud, seed: int, number: int) -> Lifetime:
@@ -114,8 +157,7 @@ def live(cloud: Cloud, seed: int, number: int) -> Lifetime:
     script = f'[ "$(hostname)" != {node.name} ] || sleep {dice.choice([5, 20, 35, 600])}; echo done'
     job = cloud.pool.submit(script, f'+TargetAnnexName = "{annex}"', "job_lease_duration = 90")
     time.sleep(dice.uniform(6, 22))
-    if node.running:
-        fault.during(cloud, node)
+    injection = inject(cloud, node, fault)
 
     lease_end, interrupted_at = node.launched_at + LEASE_S, None
     while node.running and time.time() < lease_end + PROMISED_GRACE_S:
@@ -127,13 +169,15 @@ def live(cloud: Cloud, seed: int, number: int) -> Lifetime:
     if interrupted_at is None and job.slots and "Job terminated" not in job.read("log"):
         interrupted_at = node.powered_off_at
     early = interrupted_at is not None and interrupted_at < lease_end - VACATE_S - 1
-    outcome = Lifetime(name, job, leaked, early and not fault.ends_jobs)
-    print(f"{number:4} {name}{' LEAKED' * leaked}{' KILLED' * outcome.killed_without_cause}", flush=True)
-    if leaked or outcome.killed_without_cause:
+    killed, overstayed = early and not fault.ends_jobs, outlived_idle_timeout(node, fault, job)
+    marks = {"LEAKED": leaked, "KILLED": killed, "OVERSTAYED": overstayed, "NOT INJECTED": injection != "done"}
+    print(f"{number:4} {name}", *(mark for mark, applies in marks.items() if applies), flush=True)
+    if leaked or killed or overstayed:
         print(job.read("log"), node.logs())
     cloud.remove(node)
+    # The job's annex has gone with its only node. A job that is still queued has to finish on the rescue annex.
     cloud.pool.head.attempt(f"condor_qedit {job.id} TargetAnnexName '\"rescue\"'")
-    return outcome
+    return Lifetime(name, job, leaked, killed, injection, overstayed)
 
 
 def failed_by_itself(lifetime: Lifetime) -> bool:
@@ -159,7 +203,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     with Cloud() as cloud, ThreadPoolExecutor(options.at_once) as threads:
-        cloud.launch("rescue", "UPDATE_INTERVAL = 10\nCCB_RECONNECT_TIME = 5", IdleTimeout="never", Duration="1d")
+        rescue = cloud.launch(
+            "rescue", "UPDATE_INTERVAL = 10\nCCB_RECONNECT_TIME = 5", IdleTimeout="never", Duration="1d"
+        )
         running = []
         for number in range(options.lifetimes):
             running.append(threads.submit(live, cloud, options.seed, number))
@@ -169,11 +215,19 @@ def main() -> None:
             "instances leaked": sum(lifetime.leaked for lifetime in lifetimes),
             "jobs lost": sum(is_lost(lifetime) for lifetime in lifetimes),
             "jobs killed with no deadline or notice": sum(lifetime.killed_without_cause for lifetime in lifetimes),
+            "nodes that outlived their idle timeout": sum(bool(each.outlived_idle_timeout) for each in lifetimes),
+            "faults that could not be injected": sum(each.injection == "failed" for each in lifetimes),
         }
+        rescued = sum(any(rescue.id in slot for slot in each.job.slots) for each in lifetimes)
+        full_disks = sum(map(failed_by_itself, lifetimes))
     print(f"\n{len(lifetimes)} lifetimes, seed {options.seed}: {dict(Counter(each.fault for each in lifetimes))}")
     print(*(f"{what}: {count}" for what, count in counts.items()), sep="\n")
-    print(f"jobs that reported their own failure on a full execute disk: {sum(map(failed_by_itself, lifetimes))}")
-    sys.exit(any(counts.values()))
+    print(f"jobs that reported their own failure on a full execute disk: {full_disks}")
+    idle_ends = sum(each.outlived_idle_timeout is not None for each in lifetimes)
+    print(f"jobs that finished on the rescue annex: {rescued}")
+    print(f"nodes whose idle timeout was checked: {idle_ends}")
+    print(f"nodes that ended before their fault came: {sum(each.injection == 'missed' for each in lifetimes)}")
+    sys.exit(any(counts.values()) or not idle_ends)
 
 
 if __name__ == "__main__":
