@@ -1,4 +1,4 @@
-"""What the printed policy, and the role of a pool's head, let their holder launch."""
+"""What the printed policy, and the role of a pool host, let their holder launch."""
 
 import json
 

@@ -7,5 +7,6 @@ done
 systemctl daemon-reload
 
 printf '%s' "$CHECK" >/run/condor-cloud-user-data-check.py
-systemd-run --no-block --unit=condor-cloud-user-data --property=After=cloud-final.service \
-  python3 -I /run/condor-cloud-user-data-check.py "$DONE_MARK" "$ENDING"
+# Without a description systemd would print the command on the console, where it would read as an ending.
+systemd-run --no-block --unit=condor-cloud-user-data --description='Check of the user data' \
+  --property=After=cloud-final.service python3 -I /run/condor-cloud-user-data-check.py "$DONE_MARK" "$ENDING"
