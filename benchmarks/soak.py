@@ -203,9 +203,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     with Cloud() as cloud, ThreadPoolExecutor(options.at_once) as threads:
-        rescue = cloud.launch(
-            "rescue", "UPDATE_INTERVAL = 10\nCCB_RECONNECT_TIME = 5", IdleTimeout="never", Duration="1d"
-        )
+        cloud.launch("rescue", "UPDATE_INTERVAL = 10\nCCB_RECONNECT_TIME = 5", IdleTimeout="never", Duration="1d")
         running = []
         for number in range(options.lifetimes):
             running.append(threads.submit(live, cloud, options.seed, number))
@@ -218,13 +216,12 @@ def main() -> None:
             "nodes that outlived their idle timeout": sum(bool(each.outlived_idle_timeout) for each in lifetimes),
             "faults that could not be injected": sum(each.injection == "failed" for each in lifetimes),
         }
-        rescued = sum(any(rescue.id in slot for slot in each.job.slots) for each in lifetimes)
         full_disks = sum(map(failed_by_itself, lifetimes))
     print(f"\n{len(lifetimes)} lifetimes, seed {options.seed}: {dict(Counter(each.fault for each in lifetimes))}")
     print(*(f"{what}: {count}" for what, count in counts.items()), sep="\n")
     print(f"jobs that reported their own failure on a full execute disk: {full_disks}")
     idle_ends = sum(each.outlived_idle_timeout is not None for each in lifetimes)
-    print(f"jobs that finished on the rescue annex: {rescued}")
+    print("(A job that outlived its node was sent to a rescue annex, which has no faults.)")
     print(f"nodes whose idle timeout was checked: {idle_ends}")
     print(f"nodes that ended before their fault came: {sum(each.injection == 'missed' for each in lifetimes)}")
     sys.exit(any(counts.values()) or not idle_ends)

@@ -9,6 +9,7 @@ import math
 import re
 import threading
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,9 @@ from .wire import ACCOUNT_ID, REGION, Refusal
 Request = dict[str, Any]
 Reply = dict[str, Any]
 ZONES = [f"{REGION}{letter}" for letter in "abcdef"]
+# The clouds of one process share moto's backend, until a new one resets it.
+_CONNECTED: weakref.WeakSet[Any] = weakref.WeakSet()
+_CONNECTING = threading.Lock()
 
 
 class Ec2:
@@ -55,7 +59,6 @@ class Ec2:
         self.tokens_by_action = False
         self._power_on = power_on
         self._replies: dict[str, tuple[Request, Reply]] = {}
-        self._connected = False
 
     @property
     def moto(self) -> Any:
@@ -63,9 +66,10 @@ class Ec2:
 
     def connect_default_vpc(self) -> None:
         """On first use: moto's EC2 takes a while to load, and many clouds never need it."""
-        if not self._connected:
-            vpc.connect_default_vpc(self.moto)
-            self._connected = True
+        with _CONNECTING:
+            if self.moto not in _CONNECTED:
+                vpc.connect_default_vpc(self.moto)
+                _CONNECTED.add(self.moto)
 
     def call(self, action: str, request: Request) -> Reply:
         if request.get("DryRun"):
