@@ -29,6 +29,8 @@ class Node:
 
     @property
     def busy(self) -> bool:
+        if self.cpus_by_owner:  # A claim shows at once, and the watchdog's word only after its next run.
+            return True
         return any(number(slot, "AnnexIdleSince", None) is None and "AnnexState" in slot for slot in self.slots)
 
     @property

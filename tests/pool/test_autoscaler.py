@@ -248,10 +248,12 @@ def test_backfill_retires_idle_nodes_first_and_lets_jobs_finish(cloud, pool):
     assert len(cloud.instances()) == 2
     job.wait_until_running()
     pool.head.run("condor_rm -constraint 'ProcId > 0'")
-    idle = wait_for(
-        "an idle node", lambda: len(pool.ads('Activity == "Busy"')) == 1 and pool.ads(f"{OPEN} && AnnexIdleSince > 0")
-    )
-    for expected in ({idle[0]["EC2InstanceID"]}, {node.id for node in cloud.instances()}):
+    nodes = {node.id for node in cloud.instances()}
+    (busy,) = [node for node in nodes if node in job.ad()["RemoteHost"]]
+    (idle,) = nodes - {busy}
+    pool.slot(busy, 'Activity == "Busy"')
+    wait_for("the end of the other claims", lambda: len(pool.ads('State == "Claimed"')) == 1)
+    for expected in ({idle}, nodes):
         cloud.aws.ec2.add(Record("m5.large", "us-east-1a", {"ImageId": "ami-0"}, {}))
         cloud.run_cli(options)
         assert {node.id for node in cloud.instances() if node.tags.get("htcondor:Stop") == "drain"} == expected

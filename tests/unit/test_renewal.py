@@ -34,6 +34,12 @@ def test_backfill_counts_what_already_drains_and_takes_idle_nodes_first():
     assert retired == [[], ["b-idle"], ["b-idle", "a-busy"]]
 
 
+def test_claimed_node_is_busy_before_its_watchdog_says_so():
+    claimed = Node(node("a-claimed", IDLE).instance, IDLE, {"alice@pool.test": 2})
+    decided = renewal.decide([claimed, node("b-idle", IDLE)], [], 2, NOW)
+    assert (claimed.busy, [each.id for each, _ in decided.drain]) == (True, ["b-idle"])
+
+
 @given(
     st.lists(
         st.tuples(st.integers(1, 4), st.sampled_from([128, 4096]), st.integers(0, 1), st.integers(1, 3)),
