@@ -251,8 +251,8 @@ def test_backfill_retires_idle_nodes_first_and_lets_jobs_finish(cloud, pool):
     nodes = {node.id for node in cloud.instances()}
     (busy,) = [node for node in nodes if node in job.ad()["RemoteHost"]]
     (idle,) = nodes - {busy}
-    pool.slot(busy, 'Activity == "Busy"')
-    wait_for("the end of the other claims", lambda: len(pool.ads('State == "Claimed"')) == 1)
+    wait_for("one claim", lambda: [ad["EC2InstanceID"] for ad in pool.ads('State == "Claimed"')] == [busy])
+    pool.slot(idle, f"{OPEN} && AnnexIdleSince > 0")
     for expected in ({idle}, nodes):
         cloud.aws.ec2.add(Record("m5.large", "us-east-1a", {"ImageId": "ami-0"}, {}))
         cloud.run_cli(options)

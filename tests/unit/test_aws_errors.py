@@ -1,9 +1,11 @@
 import pytest
 from botocore import exceptions
+from botocore.parsers import EC2QueryParser
 from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_cloud_hooks.clouds.aws import errors
+from condor_cloud_hooks.clouds.errors import Broken
 
 CODES = [*"|".join(errors._MENDS_BY_CODE).replace(".*", "").split("|"), "Novel"]
 
@@ -31,3 +33,8 @@ def test_awss_own_words_follow_every_mend(message):
 def test_cause_outside_the_launchers_policy_gets_its_own_mend(code, message, mend):
     said = refusal(code, message)
     assert (mend in said, "--print-policy" in said) == (True, False)
+
+
+def test_reply_from_something_other_than_aws_gets_a_mend():
+    with pytest.raises(Broken, match="HTTPS_PROXY"), errors.translated():
+        EC2QueryParser().parse({"status_code": 403, "headers": {}, "body": b"<html><p>Sign in<br></html>"}, None)

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 
 from botocore import exceptions
+from botocore.parsers import ResponseParserError
 
 from ..errors import Broken, CloudError, Denied, NoCapacity, OverQuota, Throttled
 
-AWS_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError)
+AWS_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError, ResponseParserError)
 DENIED = re.compile(r"UnauthorizedOperation|AccessDenied.*|403")
 # These pass by themselves, and say nothing about capacity.
 THROTTLED = re.compile(r"RequestLimitExceeded|RequestResourceCountExceeded|Throttling.*|SlowDown|TooManyRequests.*")
@@ -107,6 +108,8 @@ def translate(error: Exception) -> CloudError:
         return Denied(f"your AWS credentials are incomplete {quote(error)}: {_SET_KEYS}")
     if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
         return Broken(f"AWS cannot be reached {quote(error)}: check --region, the network and HTTPS_PROXY")
+    if isinstance(error, ResponseParserError):
+        return Broken("the reply is not one of AWS's: check HTTPS_PROXY and AWS_ENDPOINT_URL, or try again")
     return CloudError(f"{error}: check your AWS settings")
 
 
