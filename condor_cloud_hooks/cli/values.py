@@ -1,10 +1,9 @@
 """How the command line's values are read."""
 
 import re
-from argparse import ArgumentTypeError
 
 from .. import annex, clouds
-from ..annex import ROLES
+from ..annex import ROLES, BadValue
 from ..arguments import argument_type, split_words
 
 MAX_AMOUNT = 1_000_000
@@ -12,7 +11,7 @@ MAX_AMOUNT = 1_000_000
 
 def _matching(pattern: str, text: str, expected: str) -> re.Match[str]:
     if not (match := re.fullmatch(pattern, text, re.ASCII)):
-        raise ArgumentTypeError(f"{text[:80]!a} is not {expected}")
+        raise BadValue.of(text, expected)
     return match
 
 
@@ -20,22 +19,27 @@ name, duration = argument_type(annex.parse_name), argument_type(annex.parse_dura
 users, launcher = argument_type(annex.parse_users), argument_type(annex.parse_launcher)
 
 
+@argument_type
 def role(text: str) -> str:
     return _matching("|".join(ROLES), text, f"a role: choose from {', '.join(ROLES)}")[0]
 
 
+@argument_type
 def amount(text: str) -> int:
     return int(_matching(r"[1-9]\d{0,5}", text, f"a whole number from 1 to {MAX_AMOUNT - 1:,}")[0])
 
 
+@argument_type
 def limit(text: str) -> int:
     return int(_matching(r"\d{1,9}", text, "a whole number")[0])
 
 
+@argument_type
 def dollars(text: str) -> float:
     return float(_matching(r"\$?(\d{1,9}\.?\d*|\.\d+)", text, "an amount of dollars, such as 250 or 1.50")[1])
 
 
+@argument_type
 def disk(text: str) -> int:
     return int(_matching(r"(?i)([1-9]\d{0,3}) ?(g|gb|gib)?", text, "a disk size: write whole GiB, such as 100")[1])
 
@@ -48,6 +52,7 @@ def types(text: str) -> list[str]:
 tag = argument_type(clouds.DEFAULT.parse_tag)
 
 
+@argument_type
 def job_id(text: str) -> tuple[int, int]:
     parts = _matching(r"(\d{1,10})\.(\d{1,10})", text, "a job's id: write it as 12.0")
     return int(parts[1]), int(parts[2])
