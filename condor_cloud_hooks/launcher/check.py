@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from ..annex import Finding
+from ..annex import AnnexError, Finding
 from ..clouds.preflight import Endpoint, Preflight
 from ..clouds.request import DEFAULT_MAX_DURATION_S
 from ..pool import tokens
@@ -28,11 +28,14 @@ def firewall_rules(site: Site, checks: Preflight) -> Iterator[str]:
 
 def _findings(site: Site, checks: Preflight) -> Iterator[Finding]:
     yield from checks.account_findings()
-    collector = Finding.of("collector", lambda: _endpoints(site))
-    yield collector
-    if not collector.problem:
-        yield Finding.of("token", lambda: tokens.issue(site, time.time() + DEFAULT_MAX_DURATION_S))
-        yield from checks.route_findings(_endpoints(site))
+    try:
+        found = _endpoints(site)
+    except AnnexError as error:
+        yield Finding("collector", str(error))
+        return
+    yield Finding("collector")
+    yield Finding.of("token", lambda: tokens.issue(site, time.time() + DEFAULT_MAX_DURATION_S))
+    yield from checks.route_findings(found)
 
 
 def _endpoints(site: Site) -> list[Endpoint]:
