@@ -51,18 +51,21 @@ class LaunchPlan:
 
     @property
     def highest_cost(self) -> float | None:
-        hourly = self.highest_hourly_cost
-        return hourly and hourly * (self.request.duration_s + annex.SWEEP_LAG_S) / 3600
+        return self._over_the_lease(self.highest_hourly_cost)
 
     @property
-    def highest_hourly_address_cost(self) -> float:
+    def highest_hourly_cost_with_addresses(self) -> float | None:
         cpus_each = min(offer.type.cpus for offer in self.offers) if self.request.by_cpus else 1
-        return math.ceil(self.request.amount / cpus_each) * self.placement.address_price
+        addresses = math.ceil(self.request.amount / cpus_each) * self.placement.address_price
+        hourly = self.highest_hourly_cost
+        return hourly and hourly + addresses
 
     @property
     def highest_cost_with_addresses(self) -> float | None:
-        billed_hours = (self.request.duration_s + annex.SWEEP_LAG_S) / 3600
-        return self.highest_cost and self.highest_cost + self.highest_hourly_address_cost * billed_hours
+        return self._over_the_lease(self.highest_hourly_cost_with_addresses)
+
+    def _over_the_lease(self, hourly: float | None) -> float | None:
+        return hourly and hourly * (self.request.duration_s + annex.SWEEP_LAG_S) / 3600
 
 
 @dataclass(frozen=True)
