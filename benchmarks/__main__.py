@@ -4,7 +4,19 @@ import argparse
 import os
 from importlib import import_module
 
-SECTIONS = ("node", "boot", "lifetime", "burst", "scale", "launcher", "planning", "autoscaler", "checkpoints", "page")
+SECTIONS = (
+    "node",
+    "boot",
+    "lifetime",
+    "burst",
+    "scale",
+    "launcher",
+    "planning",
+    "autoscaler",
+    "ledger",
+    "checkpoints",
+    "page",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))

@@ -81,6 +81,8 @@ class Tag(StrEnum):
     BUNDLE = "htcondor:Bundle"
     LAUNCH_ID = "htcondor:LaunchId"
     HOURLY_PRICE = "htcondor:HourlyPrice"
+    PRICES = "htcondor:Prices"
+    LEDGER = "htcondor:Ledger"
     DISK = "htcondor:DiskGiB"
     RESERVATION = "htcondor:Reservation"
     POOL_HOST = "htcondor:PoolHead"

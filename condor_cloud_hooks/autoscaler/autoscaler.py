@@ -5,20 +5,28 @@ import fcntl
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
-from ..annex import SWEEP_LAG_S, AnnexError, Tag, format_duration
+from ..annex import AnnexError, Tag, format_duration
+from ..clouds.errors import CloudError
 from ..clouds.provider import Provider
 from ..clouds.request import Request
 from ..condor import CondorError
-from ..launcher import create
+from ..launcher import budgets, create
+from ..ledger import files, keeper, runs
+from ..ledger.allowances import Allowances
+from ..ledger.autoscaler_state import AutoscalerState
+from ..ledger.budget import Budget
+from ..ledger.database import LedgerBusy, LedgerError
 from ..ledger.ledger import Ledger, OverBudget
-from ..ledger.ledger import folder as ledger_folder
-from ..planner import planner
+from ..ledger.run_times import RunTimes
 from ..planner.demand import Waiting
-from ..planner.model import Limits, Plan
+from ..planner.model import Limits
 from ..pool.site import Site
+from . import needs
+from .affording import Affording, FundedPlan
+from .funding import Purse
 from .maintenance import Maintenance
 from .nodes import Node
 from .purchasing import REFRESH_S, Purchaser
@@ -27,13 +35,14 @@ from .snapshot import Observer, Snapshot
 LISTING_PERIOD_S = 10
 # A job is still idle for a moment after it has claimed its slot, so a shortage counts only if it lasts this long.
 SECOND_SNAPSHOT_S = 1
-KEPT_DECISIONS = 20
+# The time that an autoscaler of an older release gets to exit, in an upgrade.
+HANDOVER_S = 20
 
 
 @dataclass(frozen=True)
 class Rules:
     limits: Limits
-    budget: float | None = None
+    budgets: Sequence[Budget] = ()
     total_cpus: float = math.inf
     burst_after_s: float = 0
     dry_run: bool = False
@@ -45,36 +54,86 @@ class Autoscaler:
         self, provider: Provider, site: Site, request: Request, rules: Rules, say: Callable[[str], None]
     ) -> None:
         self._provider, self._site, self._request, self._rules, self._print = provider, site, request, rules, say
+        self._ledger = Ledger.open(site, scratch=True) if rules.dry_run else _open_ledger(site)
+        self._state = AutoscalerState(self._ledger.db, request.name, provider.region)
+        self._maintenance = Maintenance(provider, self._ledger, request.name, self._say, rules.dry_run)
         self._held = contextlib.ExitStack()
-        self._ledger = Ledger.open(site, provider.region, site.user, request.name, scratch=rules.dry_run)
-        if not self._held.enter_context(self._lock(f"{provider.region}-{request.name}", wait=False)):
-            raise AnnexError(f"another autoscaler is running for the annex {request.name}: stop that one first")
-        self._ledger.enrol(rules.budget)
-        if rules.resume:
-            self._ledger.note(halted="", useless=0, cooling={})
-        self._maintenance = Maintenance(provider, self._ledger, self._say, rules.dry_run)
+        self._take_own_lock()
+        with contextlib.suppress(CloudError):  # Each launch asks again.
+            self._ledger.claim(provider, site.user, request.name).check(has_budget=True)
         self._platform = provider.cloud.platform
         self._others_cpus = 0
         self._said_waiting: dict[str, int] | None = None
+        self._is_enrolled = self._is_staked = False
         self._load_market()
 
     def run_pass(self) -> None:
-        with self._lock("pass", wait=True):  # Autoscalers take turns, and so see each other's launches.
-            if time.monotonic() > self._listed_at + LISTING_PERIOD_S:
-                self._list_instances()
-            try:
-                snapshot = self._take_snapshot()
-            except CondorError:
-                self._maintain(self._observer.nodes([], []))
+        try:
+            if not self._rules.dry_run:
+                self._follow_ledger_file()
+            self._run_full_pass()
+        except LedgerError as error:
+            if isinstance(error, LedgerBusy) or self._rules.dry_run:
                 raise
-            ours = self._maintain(snapshot.nodes)
-            left, absorbed = snapshot.absorption
-            self._maintenance.observe(ours, list(absorbed), time.time())
-            self._lift_reservations(ours, snapshot.waiting)
-            why = snapshot.waiting.excluded + Counter({"a free or booting node will take them": sum(absorbed.values())})
-            self._explain(why + (self._launch_for(snapshot) if any(left) else Counter()))
+            self._renew_by_a_copy()
+            raise LedgerError(f"{error}. Until then busy nodes are renewed, and nothing is launched") from error
         if time.monotonic() > self._purchaser.loaded_at + REFRESH_S:
             self._load_market()
+
+    def _run_full_pass(self) -> None:
+        with self._lock("pass", wait=True):  # Autoscalers take turns, and so see each other's launches.
+            self._bring_ledger_up_to_date()
+            self._is_enrolled, self._maintenance.unsaved_ends = True, {}
+            if time.monotonic() > self._listed_at + LISTING_PERIOD_S:
+                self._list_instances()
+            snapshot, ours = self._look_after_nodes()
+            left, absorbed = snapshot.absorption
+            self._maintenance.observe(ours, absorbed, time.time())
+            self._lift_reservations(ours, snapshot.waiting)
+            self._stake_budgets()
+            why = snapshot.waiting.excluded + Counter({"a free or booting node will take them": sum(absorbed.values())})
+            self._explain(why + (self._launch_for(snapshot) if any(left) else Counter()))
+
+    def _renew_by_a_copy(self) -> None:
+        """No command can reserve money in a ledger that cannot be written, so a copy and our own renewals tell all."""
+        with self._ledger.db.copy_in_use():
+            self._bring_ledger_up_to_date()
+            self._list_instances()
+            self._look_after_nodes()
+
+    def _follow_ledger_file(self) -> None:
+        inode = self._ledger.db.inode
+        if files.follow_file(self._ledger.db):
+            keeper.mark_folder(self._ledger.db)
+            self._say(f"The ledger {self._ledger.db.file} was deleted, and has been written again.")
+        if self._ledger.db.inode != inode:  # The lock may have gone with it.
+            self._take_own_lock()
+
+    def _bring_ledger_up_to_date(self) -> None:
+        if not self._is_enrolled:
+            self._state.enrol()
+            self._ledger.set_budgets(self._request.name, self._rules.budgets)
+            if self._rules.resume:
+                self._state.resume()
+        if self._maintenance.unsaved_ends:
+            self._ledger.record_promises(self._maintenance.unsaved_ends)
+
+    def _stake_budgets(self) -> None:
+        """Tell other machines whose budget it is. This comes after the renewals, which must not depend on it."""
+        name = self._request.name
+        if not (self._is_staked or self._rules.dry_run) and (self._rules.budgets or self._ledger.budgets(name)):
+            budgets.give(self._ledger, self._provider, self._site.user, name, ())
+        self._is_staked = True
+
+    def _look_after_nodes(self) -> tuple[Snapshot, list[Node]]:
+        try:
+            snapshot = self._take_snapshot()
+        except CondorError:
+            self._maintain(self._observer.nodes([], []))
+            raise
+        if self._ledger.budgets(self._request.name):
+            runs.refresh(self._ledger, self._site, unless_within_s=LISTING_PERIOD_S)
+        return snapshot, self._maintain(snapshot.nodes)
 
     def _load_market(self) -> None:
         self._purchaser = Purchaser(self._provider, self._site, self._request, self._ledger)
@@ -89,17 +148,16 @@ class Autoscaler:
 
     def _list_instances(self) -> None:
         observer = self._observer
-        ours = observer.list_instances()
+        observer.list_instances()
         self._listed_at = time.monotonic()
         if self._rules.total_cpus < math.inf:
             self._others_cpus = sum(
                 each.cpus for each in self._provider.running_instances() if not observer.is_ours(each)
             )
-        prices = {each.id: self._purchaser.highest_price(each) for each in ours}
-        self._maintenance.record_ends(self._ledger.reconcile(ours, prices), time.time())
+        self._maintenance.handle_ends(time.time())
 
     def _maintain(self, nodes: list[Node]) -> list[Node]:
-        ours = [node for node in nodes if self._observer.is_ours(node.instance)]
+        ours = [node for node in nodes if self._observer.is_ours(node.instance) and not node.is_presumed]
         in_region = self._others_cpus + sum(node.instance.cpus for node in ours)
         self._maintenance.maintain(ours, in_region - self._rules.total_cpus, time.time())
         return ours
@@ -123,45 +181,36 @@ class Autoscaler:
                 if after.total() < before.total():
                     return Counter({"jobs are starting, so the next pass decides": after.total()})
                 first, plan = second, self._plan(second)
-        why: Counter[str] = Counter()
-        for count, reason in plan.unplaced.values():
-            why[reason] += count
-        for launch in plan.launches:
-            order, jobs_each = self._purchaser.order(launch, first.waiting), sum(launch.jobs.values())
-            affordable = self._affordable(order)
-            order = replace(order, request=replace(order.request, amount=affordable))
-            started = self._buy(order, jobs_each) if affordable else 0
+        why = plan.waiting
+        for launch, purchase in plan.launches:
+            jobs_each = sum(launch.jobs.values())
+            started = self._buy(self._purchaser.order(launch, purchase, first.waiting), jobs_each)
             why["a node is being launched for them"] += started * jobs_each
-            obstacle = "the budget is reached" if affordable < launch.count else f"{self._platform} started too few"
-            why[obstacle] += (launch.count - started) * jobs_each
+            why[f"{self._platform} started too few"] += (launch.count - started) * jobs_each
         return +why
 
-    def _affordable(self, order: create.LaunchPlan) -> int:
-        left, wanted = self._ledger.left(), order.request.amount
-        if left == math.inf:
-            return wanted
-        return max(0, min(wanted, int(left // ((order.highest_cost or math.inf) / wanted))))
-
-    def _plan(self, snapshot: Snapshot) -> Plan:
-        demands, notes = snapshot.waiting.demands, self._ledger.notes
-        obstacle = (
-            f"launches are stopped, as {notes['halted']}; mend that, then add --resume" if notes.get("halted") else ""
-        )
-        if any(not lease.type for lease in self._ledger.open_leases(of_all_annexes=True)):
-            obstacle = "an interrupted launch is not yet accounted for"
-        if obstacle or not (available := self._purchaser.available()):
-            left, absorbed = snapshot.absorption
-            reason = obstacle or f"{self._platform} has no capacity or quota for any type at present"
-            return Plan([], {index: (count, reason) for index, count in enumerate(left) if count}, absorbed)
+    def _plan(self, snapshot: Snapshot) -> FundedPlan:
+        (left, _), request, now = snapshot.absorption, self._request, time.time()
+        if halted := self._state.health().halted:
+            return FundedPlan(
+                [], Counter({f"launches are stopped, as {halted}; mend that, then add --resume": sum(left)})
+            )
+        if not self._purchaser.available():
+            return FundedPlan(
+                [], Counter({f"{self._platform} has no capacity or quota for any type at present": sum(left)})
+            )
         ours = [node.instance for node in snapshot.nodes if self._observer.is_ours(node.instance)]
         cpus, most = sum(each.cpus for each in ours), self._rules.limits
         limits = Limits(
             instances=most.instances - len(ours),
             cpus=min(most.cpus, self._rules.total_cpus - self._others_cpus) - cpus,
             hourly_cost=most.hourly_cost - sum(self._purchaser.price(each) for each in ours),
-            hourly_budget=self._ledger.left() * 3600 / (self._request.duration_s + SWEEP_LAG_S),
         )
-        return planner.plan(demands, available, limits, snapshot.rooms)
+        funds = self._ledger.funds(request.name, now)
+        running = needs.of_nodes(self._ledger, request.name, now) if funds.left else []
+        purse = Purse(funds, running, limits.hourly_cost, request.duration_s, len(request.owners) != 1, now)
+        affording = Affording(self._purchaser, snapshot.waiting, limits, purse, RunTimes(self._ledger.db))
+        return affording.plan(left, Allowances(self._ledger, request.name, now))
 
     def _buy(self, order: create.LaunchPlan, jobs_each: int) -> int:
         request, offer = order.request, order.offers[0]
@@ -171,6 +220,7 @@ class Autoscaler:
         self._say(f"{'Would launch' if self._rules.dry_run else 'Launching'} {what}: {terms}.")
         if self._rules.dry_run:
             return request.amount
+        budgets.require_accountant(self._ledger.budgets(request.name))
         try:
             outcome = self._purchaser.buy(order)
         except OverBudget as error:  # A manual launch came in between.
@@ -182,26 +232,38 @@ class Autoscaler:
 
     def _explain(self, why: Counter[str]) -> None:
         if why != self._said_waiting:
+            self._state.set_waiting(why)
             self._said_waiting = dict(why)
-            self._ledger.note(waiting=self._said_waiting)
             for line in [f"{count} job(s) wait: {reason}." for reason, count in why.items()] or ["No annex job waits."]:
                 self._print(line)
 
     def _say(self, decision: str, once: bool = False) -> None:
-        decisions = self._ledger.notes.get("decisions", [])
-        if not (once and decisions and decisions[-1][1] == decision):
+        if not (once and [text for _, text in self._state.decisions()[-1:]] == [decision]):
             self._print(decision)
-            self._ledger.note(decisions=[*decisions, [time.time(), decision]][-KEPT_DECISIONS:])
+            self._state.add_decision(decision)
+
+    def _take_own_lock(self) -> None:
+        self._held.close()
+        if not self._held.enter_context(self._lock(f"{self._provider.region}-{self._request.name}", wait=False)):
+            raise AnnexError(f"another autoscaler is running for the annex {self._request.name}: stop that one first")
 
     @contextlib.contextmanager
     def _lock(self, name: str, wait: bool) -> Iterator[bool]:
         if self._rules.dry_run:
             yield True
             return
-        with open(ledger_folder(self._site) / f"{name}.lock", "w") as file:
+        with open(self._ledger.db.file.with_name(f"{name}.lock"), "a") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except BlockingIOError:
                 yield False
             else:
                 yield True
+
+
+def _open_ledger(site: Site) -> Ledger:
+    give_up_at = time.monotonic() + HANDOVER_S
+    while not (ledger := Ledger.open(site)).db.is_saved and time.monotonic() < give_up_at:
+        time.sleep(1)
+    ledger.require_saved()
+    return ledger

@@ -1,7 +1,6 @@
 """Runs an autoscaler's passes, one after another, for ever."""
 
 import math
-import sqlite3
 import time
 from collections.abc import Callable
 
@@ -21,7 +20,7 @@ def run(autoscaler: Autoscaler, log: Callable[[str], None]) -> None:
         started, problem = time.monotonic(), ""
         try:
             autoscaler.run_pass()
-        except (AnnexError, OSError, sqlite3.Error) as error:
+        except (AnnexError, OSError) as error:
             problem = str(error)
             if problem != last_problem:
                 log(f"Trying again: {problem}.")

@@ -7,9 +7,7 @@ from typing import Any
 
 from .. import annex
 from ..annex import BadValue, State, Tag
-from ..clouds.instance import Instance, InstanceState
-from ..clouds.market import InstanceType
-from ..ledger.ledger import Lease
+from ..clouds.instance import Instance
 from ..planner.model import Size
 from ..pool.classads import number
 from ..pool.slots import INSTANCE_ID
@@ -22,6 +20,8 @@ class Node:
     slots: Sequence[Any] = ()
     # The CPUs that each owner's jobs have.
     cpus_by_owner: Mapping[str, float] = field(default_factory=dict)
+    # It stands for an instance that a launch of unknown outcome may have started, and has no id of the cloud's.
+    is_presumed: bool = False
 
     @property
     def id(self) -> str:
@@ -67,31 +67,12 @@ def free_size(slot: Any) -> Size:
     return Size(cpus, memory, gpus, disk_kib // 1024)
 
 
-def combine(
-    listed: Sequence[Instance],
-    leases: Iterable[Lease],
-    types: Mapping[str, InstanceType],
-    slots: Iterable[Any],
-    claims: Iterable[Mapping[str, Any]],
-) -> list[Node]:
-    """Join each live instance to its ads. The cloud's listing lags, so the ledger adds those just launched."""
-    instances = {lease.id: _not_yet_listed(lease, types) for lease in leases if lease.type}
-    instances |= {instance.id: instance for instance in listed}
+def combine(instances: Iterable[Instance], slots: Iterable[Any], claims: Iterable[Mapping[str, Any]]) -> list[Node]:
+    """Join each live instance to its ads."""
     ads: defaultdict[str, list[Any]] = defaultdict(list)
     owners: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     for slot in slots:
         ads[str(slot.get(INSTANCE_ID))].append(slot)
     for claim in claims:
         owners[str(claim.get(INSTANCE_ID))][str(claim.get("RemoteOwner"))] += number(claim, "Cpus", 0.0)
-    return [Node(each, ads[each.id], owners[each.id]) for each in instances.values() if each.alive]
-
-
-def _not_yet_listed(lease: Lease, types: Mapping[str, InstanceType]) -> Instance:
-    return Instance(
-        id=lease.id,
-        type=lease.type,
-        state=InstanceState.PENDING,
-        cpus=types[lease.type].cpus if lease.type in types else 0,
-        launched_at=lease.launched_at,
-        tags=dict(lease.tags),
-    )
+    return [Node(each, ads[each.id], owners[each.id]) for each in instances if each.alive]

@@ -7,19 +7,22 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from .. import price_tags
 from ..annex import MAX_DISK_GIB, MAX_TAG_VALUE, SYSTEM_DISK_GIB, AnnexError, Tag, format_reservation
 from ..clouds.errors import OverQuota
 from ..clouds.instance import Instance
+from ..clouds.market import Offer
 from ..clouds.provider import Provider
 from ..clouds.request import Request
 from ..launcher import create, endpoints
 from ..launcher.create import Outcome
-from ..launcher.status import hourly_price
+from ..ledger.autoscaler_state import AutoscalerState, WatchedNode
 from ..ledger.ledger import Ledger
 from ..planner import demand, fit, planner
 from ..planner.demand import Waiting
 from ..planner.model import Candidate, Launch
 from ..pool.site import Site
+from .funding import Purchase
 
 REFRESH_S = 3600
 COOL_OFF_S = 600
@@ -32,6 +35,7 @@ class Purchaser:
 
     def __init__(self, provider: Provider, site: Site, request: Request, ledger: Ledger) -> None:
         self._provider, self._site, self._request, self._ledger = provider, site, request, ledger
+        self._state = AutoscalerState(ledger.db, request.name, provider.region)
         self.loaded_at = time.monotonic()
         self._all_types = {kind.name: kind for kind in provider.instance_types()}
         self.market = provider.offers(request, site.user, lambda: endpoints.for_launch(site))
@@ -42,14 +46,17 @@ class Purchaser:
                 + self.market.prices.why_unknown("any of them")
             )
         # What stops launches must not stop the renewal of running nodes, so with those it shows at the first order.
-        self._plan = None if ledger.open_leases() else self._check_launch()
+        self._plan = None if ledger.open_leases(request.name) else self._check_launch()
         # A node's ad depends on these.
         made_of = (sorted(image.id for image in self.market.images.values()), request.config, request.user_data)
         self.image_key = hashlib.sha256(repr(made_of).encode()).hexdigest()[:16]
 
     def available(self) -> list[Candidate]:
-        cooling = self._ledger.notes.get("cooling", {})
-        return [each for each in self.candidates if cooling.get(each.type, 0) < time.time()]
+        cooling = self._state.cooling()
+        return [each for each in self.candidates if each.type not in cooling]
+
+    def cpus_of(self, name: str) -> int:
+        return self._all_types[name].cpus if name in self._all_types else 0
 
     def capacity_of(self, instance: Instance) -> Candidate | None:
         """The capacity of any annex's instance, if its type is one that is known here."""
@@ -60,21 +67,19 @@ class Purchaser:
         """The most that the instance can cost an hour. None if that is unknown."""
         disk_gib = _disk_gib(instance)
         listed = self.market.prices.hourly(instance.type, disk_gib) if disk_gib else None
-        if listed:
-            return listed.highest
-        if instance.spot:  # Its tag holds the price at its launch, which may have risen since.
-            return None
-        return hourly_price(instance)
+        return listed.highest if listed else None
 
     def price(self, instance: Instance) -> float:
-        return hourly_price(instance) or self.highest_price(instance) or math.inf
+        return price_tags.read(instance.tags, instance.zone).current or self.highest_price(instance) or math.inf
 
-    def order(self, launch: Launch, waiting: Waiting) -> create.LaunchPlan:
+    def offer_for(self, launch: Launch) -> Offer:
+        name = launch.candidate.type
+        for_its_jobs_gib = self.market.system_disk_gib(name) + math.ceil(DISK_HEADROOM * launch.disk_mib / 1024)
+        return self.market.offer(name, self._request.disk_gib or for_its_jobs_gib)
+
+    def order(self, launch: Launch, purchase: Purchase, waiting: Waiting) -> create.LaunchPlan:
         """Plan the launch as `create` would, with its disk and lease sized for its jobs, and reserved for them."""
         name, request = launch.candidate.type, self._request
-        disk_gib = request.disk_gib or self.market.system_disk_gib(name) + math.ceil(
-            DISK_HEADROOM * launch.disk_mib / 1024
-        )
         lease_s = demand.lease_for((waiting.groups[index] for index in launch.jobs), request.duration_s)
         sizes: Counter[tuple[int, int, int]] = Counter()
         for index in sorted(launch.jobs, key=lambda index: planner.hardest_first(waiting.demands[index].size)):
@@ -85,11 +90,18 @@ class Purchaser:
             request, amount=launch.count, types=[name], duration_s=lease_s, max_duration_s=request.limit_s, tags=tags
         )
         self._plan = self._plan or self._check_launch()
-        return replace(self._plan, request=sized, offers=[self.market.offer(name, disk_gib)])
+        return replace(
+            self._plan,
+            request=sized,
+            offers=[self.offer_for(launch)],
+            bought_for=purchase.owner,
+            needed_for_s=purchase.needed_for_s,
+        )
 
     def buy(self, order: create.LaunchPlan) -> Outcome:
         self._provider.require_sweeper()
         outcome = create.launch(self._provider, self._site, order, self._ledger)
+        self._state.watch(map(WatchedNode, outcome.started.types))
         if outcome.shortfall:
             failed = order.offers[0].type
             names = [failed.name]
@@ -101,10 +113,7 @@ class Purchaser:
                     for t in self.market.types.values()
                     if t.cpus >= failed.cpus and bool(t.gpus) == bool(failed.gpus)
                 ]
-            cooling = {
-                name: until for name, until in self._ledger.notes.get("cooling", {}).items() if until > time.time()
-            }
-            self._ledger.note(cooling=cooling | dict.fromkeys(names, time.time() + COOL_OFF_S))
+            self._state.cool(names, time.time() + COOL_OFF_S)
         return outcome
 
     def _check_launch(self) -> create.LaunchPlan:

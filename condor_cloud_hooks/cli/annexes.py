@@ -3,18 +3,21 @@
 import time
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from .. import atomic, clouds
-from ..annex import NEVER, AnnexError, Stop, format_duration, format_time
+from ..annex import NEVER, SWEEP_LAG_S, AnnexError, Stop, format_duration, format_time
 from ..clouds.errors import CloudError
 from ..condor import CondorError
-from ..launcher import arrival, lease, misfits
+from ..launcher import arrival, budgets, lease, misfits
 from ..launcher import create as creating
-from ..ledger.ledger import Ledger
+from ..ledger import settlement
+from ..ledger.budget import EACH, NO_BUDGET, Budget, Scope
+from ..ledger.ledger import Ledger, require_funds
 from ..pool import queue, tokens
 from ..pool.site import login
+from .budget import standing_line
 from .common import confirm, connect, launch_fields, load_site, machine_request, read_config_dir
 from .output import dollars, progress, say, warn
 
@@ -24,8 +27,11 @@ def create(options: Namespace) -> int:
     provider = connect(options, site)
     amount = {"amount": options.count or options.cpus, "by_cpus": bool(options.cpus)}
     request = replace(machine_request(options, options.name), **amount, **launch_fields(options))
+    budgets.check(options.budgets)
+    ledger = Ledger.open(site, scratch=options.dry_run)
     plan = creating.plan(provider, site, request)
     _describe(plan, provider.region)
+    _check_budget(ledger, lease.Annex(provider, site.pool, site.user, request.name), plan, options.budgets)
     try:
         waiting = queue.waiting_for(login(), request.name)
     except CondorError:  # This machine has no schedd.
@@ -36,10 +42,10 @@ def create(options: Namespace) -> int:
         return 0
     confirm(options, "Start it?")
 
+    if options.budgets:
+        budgets.give(ledger, provider, site.user, request.name, options.budgets)
     try:
-        outcome = creating.launch(
-            provider, site, plan, Ledger.all_of(site, provider.region, site.user).get(request.name)
-        )
+        outcome = creating.launch(provider, site, plan, ledger)
     except CloudError as error:
         raise AnnexError(f"{error}; `condor_cloud status {request.name}` shows anything that did start") from None
     ids = outcome.started.types
@@ -59,8 +65,7 @@ def create(options: Namespace) -> int:
 
 def extend(options: Namespace) -> int:
     annex = _annex(options)
-    ledger = Ledger.all_of(load_site(), annex.provider.region, annex.user).get(annex.name)
-    extension = lease.extend(annex, options.duration, ledger)
+    extension = lease.extend(annex, options.duration, Ledger.open(load_site()))
     for end, count in sorted(Counter(extension.ends.values()).items()):
         capped = ", the limit that --max-duration set at launch" if end < extension.asked else ""
         say(f"The lease of {count} instance(s) now ends at {format_time(end)}{capped}.")
@@ -80,7 +85,10 @@ def extend(options: Namespace) -> int:
 
 def off(options: Namespace) -> None:
     stop = None if options.now else Stop.DRAIN if options.drain else Stop.EVICT
-    count = lease.turn_off(_annex(options), stop, say)
+    ledger, problem = Ledger.open_or_stand_in(load_site())
+    count = lease.turn_off(_annex(options), stop, ledger, say)
+    if problem:
+        warn(problem)
     done = "will each end when their jobs have finished" if options.drain else "are terminated"
     say(f"{count} instance(s) of {options.name} {done}, and the annex's secrets are removed.")
 
@@ -94,6 +102,21 @@ def write_bundle(options: Namespace) -> None:
     atomic.write(options.file, creating.pack_bundle(config, tokens.issue(load_site(), expires_at)), 0o600)
     say(f"Wrote {options.file}. Its token expires at {format_time(expires_at)}.")
     say(f"Put it in a private {clouds.DEFAULT.storage} bucket, and name it in the instances' htcondor:Bundle tag.")
+
+
+def _check_budget(ledger: Ledger, annex: lease.Annex, plan: creating.LaunchPlan, given: Sequence[Budget]) -> None:
+    """Refuse before asking, and before any budget is changed. The launch checks again."""
+    name, provider = annex.name, annex.provider
+    in_force = {(each.scope, each.holder): each for each in (*ledger.budgets(name), *given)}
+    budgets.require_accountant(list(in_force.values()))
+    ledger.claim(provider, annex.user, name).check(has_budget=bool(in_force))
+    for problem in settlement.settle_everywhere(ledger, provider, annex.instances() if in_force else (), adopt=name):
+        warn(problem)
+    budget, now = in_force.get((Scope.ANNEX, EACH), NO_BUDGET), time.time()
+    if budget.dollars < NEVER:
+        say(f"{standing_line(ledger.standing(name, now, budget))}.")
+        need = (plan.highest_hourly_cost, now, now + plan.request.duration_s + SWEEP_LAG_S)
+        require_funds(ledger.funds(name, now, budget), name, [need])
 
 
 def _wait_for_nodes(annex: lease.Annex, ids: Collection[str]) -> int:
@@ -127,5 +150,5 @@ def _describe(plan: creating.LaunchPlan, region: str) -> None:
     idle = "" if request.idle_s == NEVER else f", or after {format_duration(request.idle_s)} without a job"
     owners = ", ".join(request.owners) or "anyone"
     say(f"They run jobs of {owners}, and end after {format_duration(request.duration_s)}{idle}.")
-    if (most := plan.highest_cost_with_addresses) is not None:
+    if (most := plan.highest_cost) is not None:
         say(f"This costs at most {dollars(most)}, without data transfer, image fees and tax.")

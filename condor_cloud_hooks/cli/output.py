@@ -84,6 +84,10 @@ def dollars(amount: float | None) -> str:
     return f"${amount:,.3f}" if 0 < amount < 1 else f"${amount:,.2f}"
 
 
+def at_most(amount: float | None, is_bound: bool) -> str:
+    return "<=" * (is_bound and amount is not None) + dollars(amount)
+
+
 def printable(text: str) -> str:
     """Escape control characters: nodes, tags and users supply some of what is shown."""
     return text if text.isprintable() else ascii(text)

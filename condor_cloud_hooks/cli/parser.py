@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import __version__, clouds
 from ..annex import ROLES
+from ..ledger.budget import Scope
 from . import values
 
 _DEFAULT_TYPE = clouds.DEFAULT.default_type_help
@@ -22,6 +23,7 @@ def build_parser() -> ArgumentParser:
     for add in (
         _annex_commands,
         _scaling_commands,
+        _money_commands,
         _checkpoint_commands,
         _account_commands,
         _pool_commands,
@@ -39,6 +41,7 @@ def _annex_commands(commands: Any) -> None:
         "--cpus", type=values.amount, metavar="N", help="CPUs to start, on as many instances as that takes"
     )
     _launch_options(create, _DEFAULT_TYPE)
+    _budget_options(create)
     create.add_argument("--dry-run", action="store_true", help="check and show the plan, and start nothing")
     _yes(create)
     create.add_argument("--wait", action="store_true", help="show the nodes joining, and why one does not")
@@ -78,7 +81,7 @@ def _scaling_commands(commands: Any) -> None:
     auto = _command(commands, "autoscale", "autoscale:autoscale", "launch nodes as jobs wait", regional=True, name=True)
     _launch_options(auto, "the usual families")
     _limit_options(auto, 10)
-    auto.add_argument("--budget", type=values.dollars, metavar="X", help="dollars in all, ever; kept until given again")
+    _budget_options(auto)
     auto.add_argument(
         "--total-cpus", type=values.limit, metavar="N", help="keep all instances of the region under this"
     )
@@ -88,10 +91,37 @@ def _scaling_commands(commands: Any) -> None:
     auto.add_argument("--dry-run", action="store_true", help="explain one pass, and change nothing")
     auto.add_argument("--yes", action="store_true", help=SUPPRESS)
 
-    spend = _command(
-        commands, "spend", "spend:spend", "print autoscaled annexes' spend by owner, as CSV", regional=True
-    )
-    spend.add_argument("name", nargs="?", type=values.name, metavar="NAME", help="default: all your annexes")
+
+def _money_commands(commands: Any) -> None:
+    spend = _command(commands, "spend", "spend:spend", "show what was spent, and by whom", regional=True)
+    add = spend.add_argument
+    add("name", nargs="?", type=values.name, metavar="NAME", help="default: every annex")
+    add("--since", type=values.moment, metavar="WHEN", help="a date or a time in UTC, or a duration back from now")
+    add("--until", type=values.moment, metavar="WHEN", help="likewise; a date includes its whole day")
+    add("--month", type=values.month, metavar="MONTH", help="such as 2030-01, or this or last")
+    views = ("annex", "owner", "group", "type", "day", "job")
+    add("--by", type=str.lower, choices=views, default="", help="default: by annex and owner")
+    add("--json", action="store_true", help="print JSON")
+
+    budget = _command(commands, "budget", "budget:budget", "show or set an annex's budgets", regional=True, name=True)
+    _budget_options(budget)
+    budget.add_argument("--move-here", action="store_true", help="keep them in this ledger, and no longer in another")
+    budget.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _budget_options(command: ArgumentParser) -> None:
+    for option, scope, form, what in (
+        (
+            "--budget",
+            Scope.ANNEX,
+            "X[/PERIOD]",
+            "dollars in all, or for each day, week or month; kept until given again",
+        ),
+        ("--owner-budget", Scope.OWNER, "[NAME=]X[/PERIOD]", "likewise for each owner's jobs, or one's; repeatable"),
+        ("--group-budget", Scope.GROUP, "[NAME=]X[/PERIOD]", "likewise for accounting groups"),
+    ):
+        read = values.budget_of(scope)
+        command.add_argument(option, dest="budgets", type=read, action="append", default=[], metavar=form, help=what)
 
 
 def _checkpoint_commands(commands: Any) -> None:

@@ -19,7 +19,7 @@ def create(options: Namespace) -> None:
         plan = host.plan(replace(machine_request(options, host.name), duration_s=options.duration))
         for warning in plan.warnings:
             warn(warning)
-        hourly = plan.highest_hourly_cost_with_addresses
+        hourly = plan.highest_hourly_cost
         say(f"Pool {host.name}: one {plan.offers[0].type.name} at up to {dollars(hourly)} an hour, {until}.")
         say("It is then stopped. Its disk keeps the queue, and is billed until `pool off --delete`.")
         confirm(options, "Start it?")

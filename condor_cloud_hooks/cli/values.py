@@ -1,10 +1,15 @@
 """How the command line's values are read."""
 
 import re
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
 
 from .. import annex, clouds
 from ..annex import ROLES, BadValue
 from ..arguments import argument_type, split_words
+from ..ledger import budget
+from ..ledger.budget import Budget, Period, Scope, Span
 
 MAX_AMOUNT = 1_000_000
 
@@ -34,9 +39,36 @@ def limit(text: str) -> int:
     return int(_matching(r"\d{1,9}", text, "a whole number")[0])
 
 
+dollars = argument_type(budget.parse_dollars)
+
+
+def budget_of(scope: Scope) -> Callable[[str], Budget]:
+    return argument_type(lambda text: budget.parse(text, scope))
+
+
 @argument_type
-def dollars(text: str) -> float:
-    return float(_matching(r"\$?(\d{1,9}\.?\d*|\.\d+)", text, "an amount of dollars, such as 250 or 1.50")[1])
+def month(text: str) -> Span:
+    now, word = time.time(), text.strip().lower()
+    this = Period.MONTH.span_at(now)
+    if word in ("this", "last"):
+        return this if word == "this" else Period.MONTH.span_at(this.start - 1)
+    parts = _matching(r"(20[0-9]{2})-(0?[1-9]|1[0-2])", word, "a month: write it like 2030-01, or this or last")
+    return Period.MONTH.span_at(datetime(int(parts[1]), int(parts[2]), 1, tzinfo=UTC).timestamp())
+
+
+@argument_type
+def moment(text: str) -> Span:
+    """A date is its whole day. A time, or a duration back from now, has no length."""
+    if re.fullmatch(r"[0-9.]+ ?[dhms]", text.strip().lower()):
+        at = max(0, time.time() - annex.parse_duration(text))
+    else:
+        try:
+            at = annex.parse_time(text)
+        except BadValue:
+            raise BadValue.of(
+                text, "a date or a time: write 2030-01-31, 2030-01-31T18:00Z, or 7d for 7 days ago"
+            ) from None
+    return Period.DAY.span_at(at) if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text.strip()) else Span(at, at)
 
 
 @argument_type

@@ -26,6 +26,8 @@ class Cloud(NamedTuple):
     instance_id_pattern: str
     # A new instance is listed within this time.
     listing_lag_s: float
+    # An ended one stays listed for this long at least, if not with its tags.
+    listing_retention_s: float
     max_user_data_bytes: int
     # The Debian packages that an instance needs in order to read from the storage service.
     boot_packages: str

@@ -25,3 +25,7 @@ class Denied(CloudError):
 
 class Broken(CloudError):
     """The cloud itself failed, or cannot be reached. The call may have had its effect."""
+
+
+class Unanswered(Broken):
+    """A launch may have started instances that no reply has named. After any other error it has not."""

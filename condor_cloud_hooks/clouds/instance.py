@@ -36,6 +36,8 @@ class Instance:
     address: str = ""
     # A cloud may give the time of some ends only.
     ended_at: float | None = None
+    # For the others, when the sweeper last found it alive and first found it ended.
+    ended_between: tuple[float, float] | None = None
     end_cause: EndCause | None = None
     # The cloud's own words for why it ended, such as that its disk's key could not be used.
     end_message: str = ""

@@ -32,11 +32,13 @@ class Image:
 
 
 class HourlyPrice(NamedTuple):
-    """In US dollars, with the disk."""
+    """In US dollars, with the extras."""
 
     # What a budget has to allow for: a spot price can rise.
     highest: float
     current: float
+    # The disk, the public address and any surcharge.
+    extras: float
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,17 @@ class Prices:
     burst: dict[str, float] = field(default_factory=dict)
     # Why the price list could not be read, if it could not.
     problem: str = ""
+    spot_by_zone: dict[str, dict[str, float]] = field(default_factory=dict)
+    # For each instance; 0 if none gets a public address.
+    address: float = 0
 
     def hourly(self, name: str, disk_gib: float) -> HourlyPrice | None:
         if name not in self.on_demand or self.disk_per_gib is None:
             return None
-        extras = disk_gib * self.disk_per_gib + self.burst.get(name, 0)
+        extras = disk_gib * self.disk_per_gib + self.burst.get(name, 0) + self.address
         highest = self.on_demand[name]
         current = min(highest, self.spot.get(name, highest))  # Spot never costs more than on-demand.
-        return HourlyPrice(highest + extras, current + extras)
+        return HourlyPrice(highest + extras, current + extras, extras)
 
     def why_unknown(self, what: str) -> str:
         return self.problem or f"the price list has no price in US dollars for {what}"
@@ -85,6 +90,9 @@ class Offer:
     price: float | None
     # Those that offer the type.
     zones: frozenset[str]
+    extras_price: float | None = None
+    # For spot, where `price` is that of the dearest zone.
+    price_by_zone: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -108,5 +116,20 @@ class Market:
         disk_gib = min(MAX_DISK_GIB, disk_gib or default_gib)
         if disk_gib < image.root_gib:
             raise AnnexError(f"the image needs a disk of {image.root_gib} GiB: raise --disk")
-        highest_price, price = self.prices.hourly(name, disk_gib) or (None, None)
-        return Offer(kind, image, disk_gib, highest_price, price, self.zones[name])
+        hourly = self.prices.hourly(name, disk_gib)
+        if hourly is None:
+            return Offer(kind, image, disk_gib, None, None, self.zones[name])
+        spot = self.prices.spot_by_zone.get(name, {})
+        by_zone = {zone: min(hourly.highest, price + hourly.extras) for zone, price in sorted(spot.items())}
+        return Offer(kind, image, disk_gib, hourly.highest, hourly.current, self.zones[name], hourly.extras, by_zone)
+
+
+class PriceStep(NamedTuple):
+    """A spot price, which holds until the next step."""
+
+    since: float
+    price: float
+
+
+# By type and zone, oldest first.
+SpotHistory = dict[tuple[str, str], list[PriceStep]]

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..annex import Tag
+from .. import price_tags
+from ..annex import NEVER, Tag
 from .errors import CloudError
 from .market import Offer
 
@@ -14,15 +15,15 @@ class Placement:
 
     # The user's own folder in the cloud's storage, with a slash at its end.
     storage_url: str
-    # In US dollars an hour for each instance; 0 if none gets a public address.
-    address_price: float
+    # As `Provider.account` names it.
+    account: str
 
 
 @dataclass(frozen=True)
 class Started:
     # The type of each instance, by id.
     types: dict[str, str]
-    # Why no more started. A full launch can come with some too.
+    # Why no more started. A full launch can come with some too. With an Unanswered, more may have started.
     errors: list[CloudError]
 
 
@@ -39,13 +40,14 @@ class Order:
     tags: Mapping[str, str]
     user_data: bytes
     key_name: str | None = None
+    # No call that starts instances is sent after this time, so that a later listing can prove what started.
+    deadline: float = NEVER
 
     def tags_for(self, offer: Offer) -> dict[str, str]:
         """All the tags of an instance that starts from this offer."""
-        tags = {**self.tags, Tag.LAUNCH_ID: self.launch_id, Tag.DISK: str(offer.disk_gib)}
-        if offer.price is not None:
-            tags[Tag.HOURLY_PRICE] = f"{offer.price:.6f}"
-        return tags
+        prices = price_tags.TaggedPrices(offer.price, offer.highest_price, offer.extras_price)
+        own: dict[str, str] = {Tag.LAUNCH_ID: self.launch_id, Tag.DISK: str(offer.disk_gib)}
+        return {**self.tags, **own, **price_tags.write(prices, offer.price_by_zone)}
 
     def amount_of(self, types: Mapping[str, str]) -> int:
         """Count instances, given as their types by id, in the order's own unit."""

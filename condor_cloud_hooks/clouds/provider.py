@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from ..annex import Tag
 from .cloud import Cloud
 from .instance import Instance
-from .market import InstanceType, Market, PriceList
+from .market import InstanceType, Market, PriceList, SpotHistory
 from .order import Order, Started
 from .preflight import FindPool, Preflight
 from .request import Request
@@ -24,6 +24,10 @@ class Provider(ABC):
 
     cloud: Cloud
     region: str
+
+    @abstractmethod
+    def account(self) -> str:
+        """Name the account that the credentials belong to. Another account's listing proves nothing."""
 
     # Setting an account up, which is each cloud's own matter.
 
@@ -49,6 +53,10 @@ class Provider(ABC):
     def offers(self, request: Request, user: str, find_pool: FindPool) -> Market:
         """Find what an autoscaler may launch: the request's types, or else the cloud's usual ones."""
 
+    @abstractmethod
+    def spot_history(self, types: Collection[str], since: float) -> SpotHistory:
+        """Read the machines' own spot prices, from the step that held at that time."""
+
     # Launching.
 
     @abstractmethod
@@ -63,7 +71,10 @@ class Provider(ABC):
 
     @abstractmethod
     def launch(self, order: Order) -> Started:
-        """Start as much of the order as can be had, with every tag set from the first. Safe to repeat."""
+        """Start as much of the order as can be had, with every tag set from the first. Safe to repeat.
+
+        If it raises a CloudError other than Unanswered, nothing has started.
+        """
 
     # Instances. The calls that change them pass over an id that the cloud no longer knows.
 
@@ -74,6 +85,10 @@ class Provider(ABC):
     @abstractmethod
     def instances_by_id(self, ids: Collection[str]) -> list[Instance]:
         """List these, even if they have lost their tags. An id that the cloud does not know is left out."""
+
+    @abstractmethod
+    def recorded_ends(self, user: str, since: float) -> list[Instance]:
+        """List the user's instances that the sweeper has found ended since then, tagged with their launch's id."""
 
     @abstractmethod
     def running_instances(self) -> list[Instance]:
@@ -112,3 +127,11 @@ class Provider(ABC):
 
     @abstractmethod
     def delete_bundles(self, urls: Collection[str]) -> None: ...
+
+    @abstractmethod
+    def budget_keepers(self, user: str, name: str) -> list[str]:
+        """List the ledgers that say they keep the annex's budget. A region that is not set up has none."""
+
+    @abstractmethod
+    def set_budget_keeper(self, user: str, name: str, keeper: str | None) -> None:
+        """Make that the only one."""

@@ -11,18 +11,23 @@ from .. import annex, bundle
 from ..annex import NEVER, AnnexError, Tag, format_duration, format_time
 from ..boot import own_wheel, user_data
 from ..clouds import storage
-from ..clouds.errors import CloudError
+from ..clouds.errors import CloudError, Unanswered
+from ..clouds.instance import Instance, InstanceState
 from ..clouds.market import Market, Offer
 from ..clouds.order import Order, Placement, Started
 from ..clouds.preflight import Preflight
 from ..clouds.provider import Provider
 from ..clouds.request import Request
-from ..ledger.ledger import Lease, Ledger
+from ..ledger.keeper import Keeper
+from ..ledger.ledger import Ledger, OverBudget
+from ..ledger.rows import Location, PendingLaunch
+from ..ledger.settlement import LAUNCH_DEADLINE_S
 from ..pool import tokens
 from ..pool.site import Site, login
 from . import endpoints
 
 SHORTEST_LEASE_S = 10
+SHORTEST_DEADLINE_S = 120
 MAX_TYPES = 20
 
 
@@ -35,6 +40,9 @@ class LaunchPlan:
     user_data: bytes
     # What does not stop the launch, but narrows it or could not be checked.
     warnings: Sequence[str] = ()
+    # From an autoscaler: the owner of the longest job that it is for, and how long that job will need it.
+    bought_for: str = ""
+    needed_for_s: float = 0
 
     @property
     def highest_hourly_cost(self) -> float | None:
@@ -51,21 +59,13 @@ class LaunchPlan:
 
     @property
     def highest_cost(self) -> float | None:
-        return self._over_the_lease(self.highest_hourly_cost)
-
-    @property
-    def highest_hourly_cost_with_addresses(self) -> float | None:
-        cpus_each = min(offer.type.cpus for offer in self.offers) if self.request.by_cpus else 1
-        addresses = math.ceil(self.request.amount / cpus_each) * self.placement.address_price
         hourly = self.highest_hourly_cost
-        return hourly and hourly + addresses
+        return hourly and hourly * (self.request.duration_s + annex.SWEEP_LAG_S) / 3600
 
     @property
-    def highest_cost_with_addresses(self) -> float | None:
-        return self._over_the_lease(self.highest_hourly_cost_with_addresses)
-
-    def _over_the_lease(self, hourly: float | None) -> float | None:
-        return hourly and hourly * (self.request.duration_s + annex.SWEEP_LAG_S) / 3600
+    def most_instances(self) -> int:
+        cpus_each = min(offer.type.cpus for offer in self.offers) if self.request.by_cpus else 1
+        return math.ceil(self.request.amount / cpus_each)
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,8 @@ def plan_from(checks: Preflight, request: Request, build: user_data.Build, boot_
     return LaunchPlan(request, checks.placement(), offers, build, boot_data, checks.warnings)
 
 
-def launch(provider: Provider, site: Site, plan: LaunchPlan, ledger: Ledger | None = None) -> Outcome:
+def launch(provider: Provider, site: Site, plan: LaunchPlan, ledger: Ledger) -> Outcome:
+    ledger.require_claim(provider, site.user, plan.request.name)
     request, now = plan.request, int(time.time())
     launch_id = secrets.token_hex(12)
     lease_end, limit = now + math.ceil(request.duration_s), now + math.ceil(request.limit_s)
@@ -112,6 +113,7 @@ def launch(provider: Provider, site: Site, plan: LaunchPlan, ledger: Ledger | No
         Tag.LAUNCHED_BY: site.user,
         Tag.COLLECTOR: ",".join(site.collectors),
         Tag.BUNDLE: bundle_url,
+        Tag.LEDGER: str(Keeper.of(ledger.db)),
         Tag.LEASE_EXPIRES: format_time(lease_end),
         Tag.LEASE_LIMIT: format_time(limit),
         Tag.IDLE_TIMEOUT: "never" if request.idle_s == NEVER else f"{request.idle_s:.0f}",
@@ -127,26 +129,66 @@ def launch(provider: Provider, site: Site, plan: LaunchPlan, ledger: Ledger | No
         tags=tags,
         user_data=plan.user_data,
         key_name=request.key_name,
+        deadline=now + min(LAUNCH_DEADLINE_S, max(SHORTEST_DEADLINE_S, request.duration_s)),
     )
-    if ledger:
-        ledger.reserve(Lease(launch_id, "", plan.highest_hourly_cost, now, lease_end))
     provider.upload(plan.build.url, plan.build.content)
     provider.upload(bundle_url, packed)
-    started = provider.launch(order)
-    if ledger:
-        offers = {offer.type.name: offer for offer in plan.offers}
-        ledger.settle_launch(
-            launch_id,
-            [
-                Lease(id, name, offers[name].highest_price, now, lease_end, order.tags_for(offers[name]))
-                for id, name in started.types.items()
-            ],
-        )
+    try:
+        started = _place(provider, ledger, order, _pending(provider, site, plan, order))
+    except OverBudget:  # Another command was first.
+        with contextlib.suppress(CloudError):
+            provider.delete_bundles([bundle_url])
+        raise
     if not started.types:
         with contextlib.suppress(CloudError):
             provider.delete_bundles([bundle_url])
     amount = order.amount_of(started.types)
     return Outcome(started, lease_end, amount, why_not_more(provider, started) if amount < request.amount else "")
+
+
+def _pending(provider: Provider, site: Site, plan: LaunchPlan, order: Order) -> PendingLaunch:
+    dearest, now = max(plan.offers, key=lambda offer: offer.highest_price or 0), time.time()
+    return PendingLaunch(
+        order.launch_id,
+        plan.request.name,
+        *Location(provider.cloud.name, plan.placement.account, provider.region, site.pool, site.user),
+        type=dearest.type.name,
+        tags=order.tags_for(dearest),
+        instances=plan.most_instances,
+        highest_price=plan.highest_hourly_cost,
+        started_at=now,
+        lease_end=annex.lease_end(order.tags, now),
+        bought_for=plan.bought_for,
+        expected_end=now + plan.needed_for_s,
+    )
+
+
+def _place(provider: Provider, ledger: Ledger, order: Order, pending: PendingLaunch) -> Started:
+    """Reserve the money, and launch. If the outcome is not learnt here, the money stays reserved."""
+    ledger.reserve(pending)
+    try:
+        started = provider.launch(order)
+    except CloudError as error:
+        ledger.record_launch(pending.id, [], is_whole=not isinstance(error, Unanswered))
+        raise
+    offers, leases = {offer.type.name: offer for offer in order.offers}, []
+    for id, name in started.types.items():
+        offer = offers[name]
+        leases.append(
+            pending.lease_of(
+                Instance(
+                    id=id,
+                    type=name,
+                    state=InstanceState.PENDING,
+                    launched_at=pending.started_at,
+                    cpus=offer.type.cpus,
+                    spot=order.spot,
+                    tags=order.tags_for(offer),
+                )
+            )
+        )
+    ledger.record_launch(pending.id, leases, is_whole=not any(isinstance(x, Unanswered) for x in started.errors))
+    return started
 
 
 def why_not_more(provider: Provider, started: Started) -> str:

@@ -9,9 +9,10 @@ from ..clouds.instance import Instance
 from ..clouds.provider import Provider
 from ..clouds.storage import StoredBundle
 from ..condor import CondorError
+from ..ledger import settlement
 from ..ledger.ledger import Ledger
 from ..pool import slots
-from .status import annex_instances, hourly_price
+from .status import annex_instances
 
 CONFIRM_WAIT_S = 60
 EVICT_WAIT_S = DEFAULT_VACATE_TIME_S + 30
@@ -45,19 +46,20 @@ class Extension:
     types: dict[str, str]
 
 
-def extend(annex: Annex, duration_s: float, ledger: Ledger | None) -> Extension:
+def extend(annex: Annex, duration_s: float, ledger: Ledger) -> Extension:
     if duration_s == NEVER:
         raise AnnexError("an annex's lease is always finite: give --duration a length, such as 30d")
-    alive = [instance for instance in annex.instances() if instance.alive]
+    listed = annex.instances()
+    alive = [instance for instance in listed if instance.alive]
     if not alive:
         raise annex.missing()
+    settlement.settle_everywhere(ledger, annex.provider, listed)
+    ledger.require_claim(annex.provider, annex.user, annex.name)
     end = int(time.time() + duration_s)
     # Nodes and the sweeper each apply the limit, so one value serves launches with different limits.
     new = {Tag.LEASE_EXPIRES: format_time(end)}
     ends = {each.id: lease_end(each.tags | new, each.launched_at) for each in alive}
-    if ledger:
-        ledger.adopt(alive, {each.id: None if each.spot else hourly_price(each) for each in alive})
-        ledger.reserve_until(ends)
+    ledger.reserve_until(annex.name, ends)
     annex.provider.set_tag(ends.keys(), Tag.LEASE_EXPIRES, format_time(end))
     return Extension(ends, end, {each.id: each.type for each in alive})
 
@@ -84,7 +86,7 @@ def why_unconfirmed(annex: Annex, extension: Extension, behind: set[str]) -> str
     )
 
 
-def turn_off(annex: Annex, stop: Stop | None, progress: Callable[[str], None]) -> int:
+def turn_off(annex: Annex, stop: Stop | None, ledger: Ledger, progress: Callable[[str], None]) -> int:
     """End the annex, and return how many instances it had. Without `stop`, nothing is waited for."""
     provider = annex.provider
     bundles = provider.bundles(annex.user, annex.pool, annex.name)
@@ -98,7 +100,10 @@ def turn_off(annex: Annex, stop: Stop | None, progress: Callable[[str], None]) -
     if stop is Stop.EVICT:
         _wait_for_jobs_to_leave(annex.name, alive, progress)
     left_to_finish = alive if stop is Stop.DRAIN else set()
-    provider.terminate([each.id for each in found if each.id not in left_to_finish])
+    ending = [each for each in found if each.id not in left_to_finish]
+    provider.terminate([each.id for each in ending])
+    for problem in settlement.settle_everywhere(ledger, provider, settlement.as_terminated(ending)):
+        progress(f"The ledger is behind: {problem}.")
     return len(found)
 
 

@@ -11,6 +11,7 @@ from .. import condor
 from ..annex import AnnexError, Finding
 from ..clouds.provider import Provider
 from ..clouds.request import Request
+from ..ledger.ledger import Ledger
 from ..pool import event_log
 from ..pool.site import Site
 from . import arrival, create, lease
@@ -23,13 +24,13 @@ def run_one_job(provider: Provider, site: Site, request: Request, progress: Call
     name = f"check-{secrets.token_hex(3)}"
     request = replace(request, name=name, duration_s=LEASE_S, max_duration_s=LEASE_S, idle_s=JOB_WAIT_S)
     annex = lease.Annex(provider, site.pool, site.user, name)
-    plan = create.plan(provider, site, request)
+    plan, ledger = create.plan(provider, site, request), Ledger.open(site)
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "job.log")
         cluster = _submit(name, log)
         outcome = None
         try:
-            outcome = create.launch(provider, site, plan)
+            outcome = create.launch(provider, site, plan, ledger)
             return Finding(
                 "live job", outcome.shortfall or _join_problem(annex, outcome, progress) or _job_problem(log)
             )
@@ -37,7 +38,7 @@ def run_one_job(provider: Provider, site: Site, request: Request, progress: Call
             return Finding("live job", str(error))
         finally:
             if outcome and outcome.started.types:
-                lease.turn_off(annex, None, progress)
+                lease.turn_off(annex, None, ledger, progress)
             if event_log.wait_for_end(log, timeout_s=0) is None:
                 condor.run("condor_rm", cluster)
 

@@ -1,18 +1,20 @@
 """The cloud's view of the instances, merged with the collector's."""
 
-import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from ..annex import BOOT_LIMIT_S, NEVER, SWEEP_LAG_S, Tag
-from ..clouds.cloud import BillingTerms
+from ..annex import BOOT_LIMIT_S, NEVER, Tag
 from ..clouds.instance import EndCause, Instance
 from ..clouds.provider import Provider
 from ..condor import CondorError
 from ..console import TOKEN_REFUSED, Event, Message
+from ..ledger import settlement
+from ..ledger.budget import NO_BUDGET, Standing
+from ..ledger.ledger import Ledger, is_unseen
+from ..ledger.rows import Lease, Location
 from ..pool import slots
 from .consoles import Consoles
 
@@ -48,13 +50,24 @@ class Row:
     lease_left_s: float | None
     hourly_price: float | None
     cost: float | None
-    # A cloud may not say when an instance shut itself down, so its lease stands in.
+    # A cloud may not say when an instance shut itself down.
     cost_is_upper_bound: bool
+
+
+@dataclass(frozen=True)
+class AnnexMoney:
+    # From its first node on, in every region. None if a listed node's price is unknown.
+    cost: float | None
+    cost_is_upper_bound: bool
+    standing: Standing
 
 
 @dataclass(frozen=True)
 class Report:
     rows: list[Row]
+    # By name. It also has the annexes whose nodes are no longer listed.
+    money: dict[str, AnnexMoney]
+    ledger_problems: list[str]
     # Why the pool's side is missing, if it is.
     collector_problem: str = ""
 
@@ -67,19 +80,31 @@ def annex_instances(provider: Provider, pool: str, user: str, name: str | None) 
     return [each for each in provider.instances(tags) if Tag.POOL_HOST not in each.tags]
 
 
-def report(provider: Provider, pool: str, user: str, name: str | None, consoles: Consoles | None = None) -> Report:
+def report(
+    provider: Provider, ledger: Ledger, pool: str, user: str, name: str | None, consoles: Consoles | None = None
+) -> Report:
     """Describe each instance. A caller that repeats this passes the same `consoles`."""
     consoles = consoles or Consoles(provider)
     with ThreadPoolExecutor() as threads:
         in_pool = threads.submit(slots.nodes, name)
         # A terminated instance loses its tags one by one.
-        found = [each for each in annex_instances(provider, pool, user, name) if each.name or each.exists]
+        listed = annex_instances(provider, pool, user, name)
+        found = [each for each in listed if each.name or each.exists]
+        ledger_problems = settlement.settle_everywhere(ledger, provider, listed)
         try:
             nodes, problem = in_pool.result(), ""
         except CondorError as error:
             nodes, problem = None, str(error)
     now = time.time()
-    rows = [merge(each, nodes, provider.cloud.billing, now) for each in found]
+    leases = ledger.leases([each.id for each in found])
+    where = Location(provider.cloud.name, "", provider.region, pool, user)
+    rows = [merge(each, leases.get(each.id) or _as_listed(each, where, now), nodes, now) for each in found]
+    names = {row.annex for row in rows} | (
+        ({name} if ledger.knows(name) else set()) if name else set(ledger.annexes_of(user, now))
+    )
+    money = {
+        each: _money(ledger, each, [row for row in rows if row.annex == each], leases, now) for each in sorted(names)
+    }
     rows.sort(key=lambda row: (row.annex, row.launched_at, row.id))
     newest_first = sorted(rows, key=lambda row: -row.launched_at)
     absent = [row.id for row in newest_first if row.state in (Phase.BOOTING, Phase.MISSING)]
@@ -88,7 +113,7 @@ def report(provider: Provider, pool: str, user: str, name: str | None, consoles:
     oldest_and_middle = [absent[-1], absent[len(absent) // 2]] if absent else []
     consoles.refresh(list(dict.fromkeys([*oldest_and_middle, *absent, *ended])))
     explained = [_with_console(row, consoles, nodes is not None) for row in rows]
-    return Report(_with_shared_cause(explained, consoles), problem)
+    return Report(_with_shared_cause(explained, consoles), money, ledger_problems, problem)
 
 
 def total(dollars: Iterable[float | None]) -> float | None:
@@ -97,12 +122,12 @@ def total(dollars: Iterable[float | None]) -> float | None:
     return None if None in parts else sum(filter(None, parts))
 
 
-def merge(instance: Instance, nodes: Mapping[str, slots.PoolNode] | None, billing: BillingTerms, now: float) -> Row:
+def merge(instance: Instance, lease: Lease, nodes: Mapping[str, slots.PoolNode] | None, now: float) -> Row:
     """Make an instance's row. `nodes` is None if the collector did not answer."""
     node = nodes.get(instance.id) if nodes and instance.alive else None
     lease_end = (node and node.lease_end) or instance.lease_end
     state, reason = _phase(instance, node, nodes is not None, now)
-    price = hourly_price(instance)
+    cost = lease.spent(now)
     return Row(
         annex=instance.name,
         id=instance.id,
@@ -114,23 +139,24 @@ def merge(instance: Instance, nodes: Mapping[str, slots.PoolNode] | None, billin
         jobs=node.jobs if node and state is not Phase.IDLE else 0,
         launched_at=instance.launched_at,
         lease_left_s=_left_s(lease_end, now) if instance.alive else 0,
-        hourly_price=price,
-        cost=price and round(price * max(billing.minimum_billed_s, _age_s(instance, now)) / 3600, 6),
-        cost_is_upper_bound=not instance.alive and instance.ended_at is None,
+        hourly_price=lease.price,
+        cost=cost and round(cost, 6),
+        cost_is_upper_bound=bool(lease.is_bound or (lease.ended_at is None and is_unseen(lease, now))),
     )
 
 
-def hourly_price(instance: Instance) -> float | None:
-    try:
-        price = float(instance.tags.get(Tag.HOURLY_PRICE, ""))
-    except ValueError:
-        return None
-    return price if 0 < price < math.inf else None
+def _as_listed(instance: Instance, where: Location, now: float) -> Lease:
+    """Stand in for a lease that is in another login's ledger."""
+    lease = Lease.of(instance, where)
+    if instance.exists:
+        return lease._replace(seen_at=now)
+    return lease._replace(ended_at=instance.ended_at or min(now, lease.latest_end), is_bound=instance.ended_at is None)
 
 
-def _age_s(instance: Instance, now: float) -> float:
-    until = now if instance.alive else instance.ended_at or min(now, instance.lease_end + SWEEP_LAG_S)
-    return until - instance.launched_at
+def _money(ledger: Ledger, name: str, rows: list[Row], in_ledger: Container[str], now: float) -> AnnexMoney:
+    ever = ledger.standing(name, now, NO_BUDGET)
+    cost = total([ever.spent, *(row.cost for row in rows if row.id not in in_ledger or row.cost is None)])
+    return AnnexMoney(cost, ever.is_bound or any(row.cost_is_upper_bound for row in rows), ledger.standing(name, now))
 
 
 def _phase(instance: Instance, node: slots.PoolNode | None, pool_known: bool, now: float) -> tuple[Phase, str]:

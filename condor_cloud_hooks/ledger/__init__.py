@@ -1,1 +1,1 @@
-"""What autoscaled annexes have spent and promised."""
+"""What every annex has spent and reserved, and its budgets."""

@@ -1,248 +1,248 @@
-"""The ledger: what each autoscaled annex has spent and promised. SQLite, format 1.
+"""The ledger: budgets, and the money that is reserved against them.
 
 Every lease is reserved at its highest price, with the sweeper's lag, before the call that starts or extends it.
-What was not used comes back when the cloud says that the instance has ended.
+What was not used comes back when `settlement` has evidence of the instance's end.
 """
 
 import contextlib
 import json
 import os
-import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from .. import clouds
-from ..annex import SWEEP_LAG_S, AnnexError, Knob, Tag
-from ..clouds.instance import Instance
-from ..pool.site import Site
+from ..annex import NEVER, SWEEP_LAG_S, AnnexError, format_time
+from ..pool.site import Site, login
+from . import files, keeper
+from .budget import ALL_TIME, DAY_S, NO_BUDGET, Budget, Period, Scope, Span, Standing
+from .charges import Charges
+from .database import Database, LedgerError
+from .funds import ROUNDING, Funds
+from .keeper import Claim
+from .rows import Lease, PendingLaunch
 
-FORMAT_VERSION = 1
-# This format records no cloud.
-_MINIMUM_BILLED_S = clouds.DEFAULT.billing.minimum_billed_s
-# A launch that is not listed by then started nothing. After an hour the cloud may have forgotten one that did.
-LISTED_WITHIN_S, FORGOTTEN_AFTER_S = 60, 3000
-_SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS annexes (annex TEXT PRIMARY KEY, budget REAL, notes TEXT NOT NULL DEFAULT '{{}}');
-CREATE TABLE IF NOT EXISTS leases (
-    id TEXT PRIMARY KEY,  -- An instance's id; or a launch's, until its instances are known.
-    annex TEXT NOT NULL, type TEXT NOT NULL, price REAL, launched_at REAL NOT NULL, lease_end REAL NOT NULL,
-    ended_at REAL, tags TEXT NOT NULL
-);
-CREATE INDEX IF NOT EXISTS open_leases ON leases (ended_at);
-CREATE TABLE IF NOT EXISTS usage (annex TEXT, owner TEXT, dollars REAL NOT NULL, PRIMARY KEY (annex, owner));
-CREATE TABLE IF NOT EXISTS seen_ads (
-    annex TEXT, image TEXT, type TEXT, ad TEXT NOT NULL, PRIMARY KEY (annex, image, type)
-);
-PRAGMA user_version = {FORMAT_VERSION};
-"""
+if TYPE_CHECKING:
+    from ..clouds.provider import Provider
+
+# A node that was listed this lately is taken to run still.
+FRESH_S = 120
+SHOWN_AFTER_LAST_USE_S = 31 * DAY_S
+_COMMITTED = """SELECT total(highest_price * max(0, min(lease_end + :lag, :end) - max({since}, :start))) / 3600,
+    count(*) - count(highest_price) FROM {rows} annex = :annex"""
+_OPEN_ROWS = (
+    _COMMITTED.format(since="charged_until", rows="leases WHERE ended_at IS NULL AND"),
+    _COMMITTED.format(since="started_at", rows="launches WHERE"),
+)
 
 
 class OverBudget(AnnexError):
     """The annex's budget does not cover this."""
 
 
-@dataclass(frozen=True)
-class Lease:
-    id: str
-    # Empty while it stands for a whole launch.
-    type: str
-    price: float | None
-    launched_at: float
-    lease_end: float
-    tags: Mapping[str, str] = field(default_factory=dict)
-
-
-def folder(site: Site) -> Path:
-    if Knob.STATE_DIR in site.config:
-        return Path(site.config[Knob.STATE_DIR])
-    return Path("/var/lib/condor-cloud-ledger") if os.geteuid() == 0 else Path.home() / ".local/state/condor-cloud"
-
-
-def _connect(file: Path | str) -> sqlite3.Connection:
-    return sqlite3.connect(file, timeout=60, isolation_level=None)
-
-
-def _copy_in_memory(file: Path) -> sqlite3.Connection:
-    copy = _connect(":memory:")
-    if file.exists():
-        with contextlib.closing(_connect(file)) as saved:
-            saved.backup(copy)
-    return copy
-
-
 class Ledger:
-    """One annex's part of the file. Annexes of one user, pool and region share `scope`."""
+    """It knows an annex by its name alone, so that a budget holds in every region and under any name of the pool."""
 
-    def __init__(self, db: sqlite3.Connection, scope: str, name: str) -> None:
-        self._db, self._scope, self.name, self._annex = db, scope, name, scope + name
+    def __init__(self, db: Database, site: Site) -> None:
+        self.db, self._site = db, site
 
     @classmethod
-    def open(cls, site: Site, region: str, user: str, name: str, scratch: bool = False) -> "Ledger":
-        """Open an annex's ledger, or with `scratch` a copy of it that is never saved."""
-        file = folder(site) / "ledger.sqlite"
+    def open(cls, site: Site, scratch: bool = False) -> "Ledger":
+        """Open this login's ledger, or with `scratch` a copy of it that is never saved."""
+        folder = files.own_folder(site)
+        return cls(files.open_copy(folder) if scratch else files.open_file(folder), site)
+
+    @classmethod
+    def open_or_stand_in(cls, site: Site) -> tuple["Ledger", str]:
+        """For what has to work without a ledger. If that cannot be opened, return an empty one and the reason."""
         try:
-            if scratch:
-                db = _copy_in_memory(file)
-            else:
-                file.parent.mkdir(0o700, parents=True, exist_ok=True)
-                db = _connect(file)
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-                raise AnnexError(f"{file} has format {version}, from a newer release: upgrade this package")
-            if not version:
-                db.executescript(_SCHEMA)
-        except sqlite3.Error as error:
-            raise AnnexError(
-                f"the ledger {file} cannot be opened ({error}): restore it, or move it away to start at $0"
-            ) from None
-        return cls(db, f"{site.pool} {region} {user} ", name)
+            return cls.open(site), ""
+        except LedgerError as error:
+            return cls(files.open_empty(files.own_folder(site)), site), str(error)
 
-    @classmethod
-    def all_of(cls, site: Site, region: str, user: str) -> dict[str, "Ledger"]:
-        """The annexes that have ever been autoscaled, by name."""
-        if not (folder(site) / "ledger.sqlite").exists():
-            return {}
-        file = cls.open(site, region, user, "")
-        annexes = (annex for (annex,) in file._db.execute("SELECT annex FROM annexes"))
-        names = [annex.removeprefix(file._scope) for annex in annexes if annex.startswith(file._scope)]
-        return {name: cls(file._db, file._scope, name) for name in names}
+    @staticmethod
+    def exists(site: Site) -> bool:
+        return os.path.exists(files.own_folder(site) / files.FILE_NAME)
 
-    def enrol(self, budget: float | None) -> None:
-        """Enter the annex, and set its budget. One that is not given stays as it was."""
-        self._db.execute("INSERT OR IGNORE INTO annexes (annex) VALUES (?)", [self._annex])
-        self._db.execute("UPDATE annexes SET budget = coalesce(?, budget) WHERE annex = ?", [budget, self._annex])
+    def close(self) -> None:
+        self.db.close()
 
-    @property
-    def budget(self) -> float:
-        return float(self._one("SELECT coalesce(budget, 9e999) FROM annexes WHERE annex = :annex"))
+    # Budgets.
 
-    @property
-    def notes(self) -> dict[str, Any]:
-        return dict(json.loads(self._one("SELECT notes FROM annexes WHERE annex = :annex")))
-
-    def note(self, **notes: Any) -> None:
-        self._db.execute("UPDATE annexes SET notes = ? WHERE annex = ?", [json.dumps(self.notes | notes), self._annex])
-
-    def spent(self, now: float) -> float:
-        return self._total("min(coalesce(ended_at, :now), lease_end + :lag)", now)
-
-    def committed(self) -> float:
-        """Add up what is spent and reserved. Infinite while a lease has no known price."""
-        unknown = self._one("SELECT count(*) FROM leases WHERE annex = :annex AND price IS NULL AND ended_at IS NULL")
-        return float("inf") if unknown else self._total("coalesce(ended_at, lease_end + :lag)")
-
-    def left(self) -> float:
-        return self.budget if self.budget == float("inf") else self.budget - self.committed()
-
-    def summary(self) -> dict[str, Any]:
-        notes, budget = self.notes, self.budget
-        shown = {
-            "looked_at": notes.get("looked_at"),
-            "waiting": notes.get("waiting", {}),
-            "decisions": notes.get("decisions", []),
-        }
-        return {"budget": None if budget == float("inf") else budget, "spent": self.spent(time.time()), **shown}
-
-    def open_leases(self, of_all_annexes: bool = False) -> list[Lease]:
-        rows = self._db.execute(
-            "SELECT annex, id, type, price, launched_at, lease_end, tags FROM leases WHERE ended_at IS NULL"
+    def budgets(self, annex: str) -> list[Budget]:
+        rows = self.db.query(
+            "SELECT dollars, period, scope, holder FROM budgets WHERE annex = ? ORDER BY 3, 4", [annex]
         )
-        wanted = (row for row in rows if (row[0].startswith(self._scope) if of_all_annexes else row[0] == self._annex))
-        return [Lease(id, kind, price, start, end, json.loads(tags)) for _, id, kind, price, start, end, tags in wanted]
+        return [Budget(dollars, Period(period), Scope(scope), holder) for dollars, period, scope, holder in rows]
 
-    def reserve(self, launch: Lease) -> None:
-        with self._within_budget():
-            self._insert(launch)
+    def budget(self, annex: str) -> Budget:
+        return next((budget for budget in self.budgets(annex) if budget.scope is Scope.ANNEX), NO_BUDGET)
 
-    def settle_launch(self, launch_id: str, started: Sequence[Lease]) -> None:
-        with self._transaction():
-            self._db.execute("DELETE FROM leases WHERE id = ?", [launch_id])
-            for lease in started:
-                self._insert(lease)
+    def set_budgets(self, annex: str, budgets: Sequence[Budget]) -> None:
+        """Those that are not given stay as they were."""
+        with self.db.transaction():
+            for dollars, period, scope, holder in budgets:
+                self.db.query("DELETE FROM budgets WHERE (annex, scope, holder) = (?, ?, ?)", [annex, scope, holder])
+                if dollars != NEVER:
+                    self.db.query("INSERT INTO budgets VALUES (?, ?, ?, ?, ?)", [annex, scope, holder, dollars, period])
+            self.note_user(annex, self._site.user)
+            keeper.mark_folder(self.db)
 
-    def reserve_until(self, ends: Mapping[str, float]) -> None:
-        """Reserve leases up to their new ends, by id. A shortened one stays reserved, as the node may not see it."""
-        with self._within_budget():
-            self._db.executemany(
-                "UPDATE leases SET lease_end = max(lease_end, ?) WHERE id = ?", [(ends[id], id) for id in ends]
+    def claim(self, provider: "Provider", user: str, annex: str) -> Claim:
+        neighbours = [files.site_folder(self._site)]
+        if os.geteuid() == 0:
+            neighbours.append(Path(os.path.expanduser(f"~{login()}"), files.UNDER_HOME))
+        return Claim(self.db, neighbours, provider, user, annex)
+
+    def require_claim(self, provider: "Provider", user: str, annex: str) -> None:
+        """Raise unless this is the ledger that may spend on the annex. Call it before each reservation."""
+        claim, has_budget = self.claim(provider, user, annex), bool(self.budgets(annex))
+        if has_budget:
+            self.require_saved()
+        if not claim.check(has_budget) and has_budget:
+            claim.stake(has_budget)
+
+    def require_saved(self) -> None:
+        if not self.db.is_saved:
+            raise LedgerError(
+                f"the ledger {self.db.file} cannot be written, so its budgets cannot be kept: make room on its disk, "
+                "and replace any autoscaler of an older release with `condor_cloud install` and `condor_reconfig`"
             )
 
-    def adopt(self, listed: Sequence[Instance], prices: Mapping[str, float | None]) -> None:
-        """Enter those that were launched without the ledger, or whose launcher died."""
-        for each in listed:
-            self._insert(Lease(each.id, each.type, prices[each.id], each.launched_at, each.lease_end, each.tags))
+    # Where the money stands.
 
-    def reconcile(self, listed: Sequence[Instance], prices: Mapping[str, float | None]) -> list[Instance]:
-        """Bring the ledger in line with a listing of this annex, and return the instances that have just ended."""
-        now, by_id, ended = time.time(), {instance.id: instance for instance in listed}, []
-        with self._transaction():
-            self.adopt(listed, prices)
-            launches = {instance.tags.get(Tag.LAUNCH_ID) for instance in listed}
-            for lease in self.open_leases():
-                instance, age_s = by_id.get(lease.id), now - lease.launched_at
-                if instance and instance.exists:
-                    update = "UPDATE leases SET lease_end = max(lease_end, ?), price = coalesce(price, ?) WHERE id = ?"
-                    self._db.execute(update, [instance.lease_end, prices[lease.id], lease.id])
-                elif not lease.type and age_s > LISTED_WITHIN_S and (lease.id in launches or age_s < FORGOTTEN_AFTER_S):
-                    self._db.execute("DELETE FROM leases WHERE id = ?", [lease.id])
-                elif instance or now > lease.lease_end + SWEEP_LAG_S:
-                    at = (instance and instance.ended_at) or min(now, lease.lease_end + SWEEP_LAG_S)
-                    self._db.execute("UPDATE leases SET ended_at = ? WHERE id = ?", [at, lease.id])
-                    ended += [instance] if instance else []
-        return ended
+    def standing(self, annex: str, now: float, budget: Budget | None = None) -> Standing:
+        """Of the annex's budget, or as if it had another."""
+        with self.db.transaction(writes=False):
+            budget = budget or self.budget(annex)
+            span = budget.period.span_at(now)
+            charged, unseen = self._charged(annex, span)
+            leases, uncharged = self.open_leases(annex), 0.0
+            for lease in leases:
+                uncharged += (lease.price or 0) * span.overlap_s(lease.charged_until, lease.spent_until(now)) / 3600
+            is_bound = unseen > 0 or any(is_unseen(lease, now) for lease in leases)
+            return Standing(budget, charged + uncharged, max(0, self._committed(annex, span) - uncharged), is_bound)
 
-    def charge(self, dollars_by_owner: Mapping[str, float]) -> None:
-        add = "INSERT INTO usage VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET dollars = dollars + excluded.dollars"
-        with self._transaction():
-            self._db.executemany(add, [(self._annex, owner, dollars) for owner, dollars in dollars_by_owner.items()])
+    def funds(self, annex: str, now: float, budget: Budget | None = None) -> Funds:
+        with self.db.transaction(writes=False):
+            budget = budget or self.budget(annex)
+            spans = budget.period.spans_to_check(now) if budget.dollars < NEVER else ()
+            return Funds(
+                {span: budget.dollars - self._charged(annex, span)[0] - self._committed(annex, span) for span in spans}
+            )
 
-    def usage(self) -> dict[str, float]:
-        return dict(self._db.execute("SELECT owner, dollars FROM usage WHERE annex = ? ORDER BY owner", [self._annex]))
+    def annexes_of(self, user: str, now: float) -> list[str]:
+        """List those that have a budget, an autoscaler or money reserved, or that the user has lately run."""
+        wanted = """SELECT annex FROM annex_users WHERE user = :user AND (active_at > :since OR annex IN (
+            SELECT annex FROM budgets UNION SELECT annex FROM autoscalers UNION SELECT annex FROM launches
+            UNION SELECT annex FROM leases WHERE ended_at IS NULL)) ORDER BY annex"""
+        return [name for (name,) in self.db.query(wanted, {"user": user, "since": now - SHOWN_AFTER_LAST_USE_S})]
 
-    def seen_ads(self, image: str) -> dict[str, str]:
-        return dict(
-            self._db.execute("SELECT type, ad FROM seen_ads WHERE annex = ? AND image = ?", [self._annex, image])
-        )
-
-    def remember_ad(self, image: str, kind: str, ad: str) -> None:
-        self._db.execute("INSERT OR REPLACE INTO seen_ads VALUES (?, ?, ?, ?)", [self._annex, image, kind, ad])
-
-    def _insert(self, lease: Lease) -> None:
-        row = [
-            lease.id,
-            self._annex,
-            lease.type,
-            lease.price,
-            lease.launched_at,
-            lease.lease_end,
-            json.dumps(lease.tags),
+    def annexes_with_budgets(self) -> list[str]:
+        return [
+            name for (name,) in self.db.query("SELECT annex FROM budgets WHERE scope = ? ORDER BY 1", [Scope.ANNEX])
         ]
-        self._db.execute("INSERT OR IGNORE INTO leases VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", row)
 
-    def _total(self, until: str, now: float = 0) -> float:
-        total = f"SELECT total(price * max(:minimum, {until} - launched_at)) / 3600 FROM leases WHERE annex = :annex"
-        return float(self._one(total, now=now, lag=SWEEP_LAG_S, minimum=_MINIMUM_BILLED_S))
+    def knows(self, annex: str) -> bool:
+        return bool(self.db.value("SELECT 1 FROM annex_users WHERE annex = ?", [annex]))
 
-    def _one(self, query: str, **values: float) -> Any:
-        return self._db.execute(query, {"annex": self._annex, **values}).fetchone()[0]
+    def note_user(self, annex: str, user: str) -> None:
+        self.db.query("INSERT OR IGNORE INTO annex_users VALUES (?, ?, 0)", [annex, user])
+
+    # Leases.
+
+    def open_leases(self, annex: str | None = None) -> list[Lease]:
+        return self.db.select(Lease, "ended_at IS NULL AND annex = coalesce(?, annex)", [annex])
+
+    def leases(self, ids: Collection[str]) -> dict[str, Lease]:
+        found = self.db.select(Lease, "id IN (SELECT value FROM json_each(?))", [json.dumps(list(ids))])
+        return {lease.id: lease for lease in found}
+
+    def pending_launches(self, annex: str | None = None) -> list[PendingLaunch]:
+        return self.db.select(PendingLaunch, "annex = coalesce(?, annex)", [annex])
+
+    def reserve(self, launch: PendingLaunch) -> None:
+        with self.db.transaction():
+            funds = self.funds(launch.annex, time.time())
+            require_funds(
+                funds, launch.annex, [(launch.highest_price, launch.started_at, launch.lease_end + SWEEP_LAG_S)]
+            )
+            self.db.save(PendingLaunch, [launch])
+            self.note_user(launch.annex, launch.user)
+
+    def record_launch(self, launch_id: str, started: Iterable[Lease], is_whole: bool) -> None:
+        """Enter what a launch is known to have started. If that is the whole of it, the rest of its money is free."""
+        started = list(started)
+        with self.db.transaction():
+            charges, known = Charges(self.db), self.leases([lease.id for lease in started])
+            new = [charges.keep(lease) for lease in started if lease.id not in known]
+            charges.save()
+            dollars = sum(lease.highest_price or 0 for lease in new)
+            less = "instances = instances - ?, highest_price = max(0, highest_price - ?)"
+            self.db.query(f"UPDATE launches SET {less} WHERE id = ?", [len(new), dollars, launch_id])
+            self.db.query("DELETE FROM launches WHERE id = ? AND (? OR instances <= 0)", [launch_id, is_whole])
+
+    def reserve_until(self, annex: str, ends: Mapping[str, float]) -> None:
+        """Reserve leases up to their new ends, by id. A shortened one stays reserved, as the node may not see it."""
+        with self.db.transaction():
+            leases = [lease for lease in self.leases(ends).values() if lease.ended_at is None]
+            if self.budgets(annex) and (unknown := ends.keys() - self.leases(ends).keys()):
+                raise OverBudget(f"{min(unknown)} is not yet in the ledger, so its budget cannot be checked: try again")
+            needs = [(each.highest_price, each.reserved_until, ends[each.id] + SWEEP_LAG_S) for each in leases]
+            require_funds(self.funds(annex, time.time()), annex, [need for need in needs if need[2] > need[1]])
+            self.record_promises(ends)
+
+    def record_promises(self, ends: Mapping[str, float]) -> None:
+        """Enter lease ends that were granted already."""
+        with self.db.transaction():
+            rows = [(end, id) for id, end in ends.items()]
+            self.db.for_each("UPDATE leases SET lease_end = max(lease_end, ?) WHERE id = ?", rows)
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
-        self._db.execute("BEGIN IMMEDIATE")
-        with self._db:
-            yield
+    def charging(self) -> Iterator[Charges]:
+        with self.db.transaction():
+            yield (charges := Charges(self.db))
+            charges.save()
 
-    @contextlib.contextmanager
-    def _within_budget(self) -> Iterator[None]:
-        with self._transaction():
-            before = self.left()
-            yield
-            if self.left() == -float("inf"):
-                raise OverBudget(f"the annex {self.name} has a budget, and a price is unknown: use types that have one")
-            if self.left() < min(0, before):
-                raise OverBudget(
-                    f"this needs ${before - self.left():,.2f}, and ${max(0, before):,.2f} is left: "
-                    f"raise the budget with `condor_cloud autoscale {self.name} --budget`"
-                )
+    def _charged(self, annex: str, span: Span) -> tuple[float, float]:
+        """The dollars charged so far, and the part of them that is for unseen time."""
+        sums = "SELECT total(dollars), total(unseen_dollars) FROM"
+        if span == ALL_TIME:
+            (found,) = self.db.query(f"{sums} annexes WHERE annex = ?", [annex])
+        else:
+            days = [span.start // DAY_S, span.end // DAY_S]
+            (found,) = self.db.query(f"{sums} node_charges WHERE annex = ? AND day >= ? AND day < ?", [annex, *days])
+        return found[0], found[1]
+
+    def _committed(self, annex: str, span: Span) -> float:
+        """The most that open leases and pending launches can add to the charges."""
+        values = {"annex": annex, "lag": SWEEP_LAG_S, **span._asdict()}
+        found = [self.db.query(statement, values)[0] for statement in _OPEN_ROWS]
+        return NEVER if any(unpriced for _, unpriced in found) else sum(dollars for dollars, _ in found)
+
+
+def is_unseen(lease: Lease, now: float) -> bool:
+    """Whether an open lease's cost so far rests on the guess that its node still runs."""
+    return lease.missing_since is not None or now > (lease.seen_at or lease.started_at) + FRESH_S
+
+
+def require_funds(funds: Funds, annex: str, needs: Sequence[tuple[float | None, float, float]]) -> None:
+    """Raise unless the funds cover all of these, each an hourly price from one time to another."""
+    if not (funds.left and needs):
+        return
+    if any(hourly is None for hourly, _, _ in needs):
+        raise OverBudget(f"the annex {annex} has a budget, and a price is unknown: use types that have one")
+    if -NEVER in funds.left.values():
+        raise OverBudget(
+            f"the annex {annex} has a budget, and a running node's price is unknown or its lease endless: end that node"
+        )
+    costs = Funds(dict.fromkeys(funds.left, 0))
+    for hourly, start, end in needs:
+        costs.take(hourly or 0, start, end)
+    for span, left in funds.left.items():
+        if -costs.left[span] > max(0, left) + ROUNDING:
+            when = "" if span == ALL_TIME else f" for the time from {format_time(span.start)[:10]}"
+            raise OverBudget(
+                f"this needs ${-costs.left[span]:,.2f}{when}, and ${max(0, left):,.2f} is left: "
+                f"raise the budget with `condor_cloud budget {annex} --budget`"
+            )

@@ -4,6 +4,7 @@ These facts cannot change within a boot, so it prints the master hook's reading 
 and a later outage of the service cannot lose them.
 """
 
+from .. import price_tags
 from . import cron, registration
 from .platforms.platform import Identity, Platform
 
@@ -34,7 +35,9 @@ def attributes(platform: Platform, instance: Identity) -> cron.Attributes:
 def main() -> None:
     node = registration.load()
     if node and node.instance:
-        cron.publish(attributes(node.platform(), node.instance))
+        price = price_tags.read(node.tags, node.instance.zone).current
+        priced = {"AnnexHourlyPrice": cron.Expression(f"{price:.6f}")} if price else {}
+        cron.publish({**attributes(node.platform(), node.instance), **priced})
     cron.publish(_GATE_FOR_A_REPLACED_START, ad_name="Gate")
 
 

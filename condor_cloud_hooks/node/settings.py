@@ -21,7 +21,7 @@ LIVE_TAGS: dict[Tag, Callable[[str], Any]] = {
 # With both of these, the sweeper ends the instance too.
 _SWEEPER_TAGS = (Tag.POOL, Tag.LAUNCHED_BY)
 POLLED_TAGS = (*LIVE_TAGS, *_SWEEPER_TAGS)
-NODE_TAGS = (Tag.NAME, Tag.OWNERS, Tag.COLLECTOR, Tag.BUNDLE, *POLLED_TAGS)
+NODE_TAGS = (Tag.NAME, Tag.OWNERS, Tag.COLLECTOR, Tag.BUNDLE, Tag.HOURLY_PRICE, Tag.PRICES, *POLLED_TAGS)
 # Where the node goes by a lease tag's last good value, what the sweeper sees instead is kept under this name.
 _AS_SEEN = {tag: f"{tag} as seen" for tag in (Tag.LEASE_EXPIRES, Tag.DURATION, Tag.LEASE_LIMIT)}
 

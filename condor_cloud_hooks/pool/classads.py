@@ -11,3 +11,11 @@ def number(ad: Any, name: str, default: _Default) -> float | _Default:
     if hasattr(value, "eval"):
         value = ad.eval(name)
     return float(value) if type(value) in (int, float) else default
+
+
+def text(ad: Any, name: str) -> str:
+    """Likewise for a string. Anything else gives an empty one."""
+    value = ad.get(name)
+    if hasattr(value, "eval"):
+        value = ad.eval(name)
+    return value if isinstance(value, str) else ""

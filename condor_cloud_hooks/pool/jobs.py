@@ -27,3 +27,9 @@ class JobGroup:
         text = self.ad.eval("ConcurrencyLimits") if "ConcurrencyLimits" in self.ad else ""
         found = re.findall(r"(\w[\w.]*)(?::(\d+(?:\.\d*)?))?", text.lower() if isinstance(text, str) else "")
         return Counter({name: float(amount or 1) or 1 for name, amount in found})
+
+
+def accounting_group(ad: Any) -> str:
+    """The job's group, in lower case. An AccountingGroup without an AcctGroup is GROUP.USER, or a name by itself."""
+    whole = classads.text(ad, "AccountingGroup")
+    return (classads.text(ad, "AcctGroup") or whole.rpartition(".")[0] or whole).lower()

@@ -32,8 +32,11 @@ class Queue:
     problems: list[str]
 
 
-def read(young_after: float | None = None) -> Queue:
-    """Read the annex jobs that are idle or held, and any running job that holds a concurrency limit."""
+def read(young_after: float | None = None, more: Sequence[str] = ()) -> Queue:
+    """Read the annex jobs that are idle or held, and any running job that holds a concurrency limit.
+
+    Jobs are alike only if they also agree in the attributes of `more`.
+    """
     groups, problems = [], []
     wanted = f"(JobStatus == {IDLE} || JobStatus == {HELD}) && {_ANNEX_JOB}"
     limited = f"JobStatus == {RUNNING} && ConcurrencyLimits =!= undefined"
@@ -41,11 +44,13 @@ def read(young_after: float | None = None) -> Queue:
         try:
             # The schedd also tests each group, which has no QDate, against the constraint.
             old = f"{wanted} && (QDate <= {young_after:.0f}) =!= false" if young_after else wanted
-            found = [JobGroup(ad, ad["JobCount"]) for ad in _grouped(schedd["MyAddress"], f"({limited}) || ({old})")]
+            found = [
+                JobGroup(ad, ad["JobCount"]) for ad in _grouped(schedd["MyAddress"], f"({limited}) || ({old})", *more)
+            ]
             if young_after:
                 young = _grouped(schedd["MyAddress"], f"{wanted} && (QDate > {young_after:.0f}) =!= false")
                 found += [JobGroup(ad, ad["JobCount"], young=True) for ad in young]
-            groups += [*found, *_not_yet_materialized(schedd["MyAddress"], old)]
+            groups += [*found, *_not_yet_materialized(schedd["MyAddress"], old, more)]
         except condor.CondorError as error:
             problems.append(f"the access point {schedd['Name']} does not answer: {error}")
     return Queue(groups, problems)
@@ -81,7 +86,7 @@ def _grouped(schedd: str, constraint: str, *more: str) -> Iterator[Any]:
     return job_ads(constraint, [*_ALIKE, *more], schedd, "-group-by")
 
 
-def _not_yet_materialized(schedd: str, constraint: str) -> Iterator[JobGroup]:
+def _not_yet_materialized(schedd: str, constraint: str, more: Sequence[str]) -> Iterator[JobGroup]:
     """Count what a factory with max_idle still holds back. One with max_materialize has let out all that may run."""
     active = f"{_ANNEX_JOB} && JobMaterializeMaxIdle =!= undefined && (JobMaterializePaused ?: 0) == 0"
     held_back = {}
@@ -91,6 +96,6 @@ def _not_yet_materialized(schedd: str, constraint: str) -> Iterator[JobGroup]:
             held_back[factory["ClusterId"]] = count
     if held_back:
         clusters = f"JobStatus == {IDLE} && member(ClusterId, {{{','.join(map(str, held_back))}}}) && {constraint}"
-        for ad in _grouped(schedd, clusters, "ClusterId"):
+        for ad in _grouped(schedd, clusters, "ClusterId", *more):
             if count := held_back.pop(ad["ClusterId"], 0):
                 yield JobGroup(ad, count)

@@ -12,7 +12,10 @@ _PER_ANNEX = {
     "jobs_waiting": ("waiting", "Idle jobs that name the annex; with an empty name, those that any annex may run."),
     "hourly_cost_dollars": ("hourly_cost", "What the living nodes cost an hour."),
     "spent_dollars": ("spent", "The cost so far."),
-    "budget_dollars": ("budget", "The autoscaler's budget."),
+    "budget_dollars": ("budget", "The annex's budget, in all or for its period."),
+    "budget_spent_dollars": ("budget_spent", "The cost so far in the budget's period."),
+    "reserved_dollars": ("reserved", "The most that the leases can still cost in that period."),
+    "budget_left_dollars": ("left", "What is neither spent nor reserved."),
     "paid_time_used_ratio": ("used_share", "The share of paid time that ran jobs."),
     "first_lease_end_timestamp_seconds": ("first_lease_end", "When the first living node's lease ends."),
 }
@@ -38,7 +41,8 @@ class Metrics(Collector):
             left_s = [node["lease_left_s"] for node in annex["nodes"] if node["state"] != "ended"]
             ends = [figures["as_of"] + seconds for seconds in left_s if seconds is not None]
             values = annex | {
-                "budget": (annex["autoscaler"] or {}).get("budget"),
+                **{key: annex["standing"][key] for key in ("budget", "reserved", "left")},
+                "budget_spent": None if annex["standing"]["budget"] is None else annex["standing"]["spent"],
                 "first_lease_end": min(ends, default=None),
             }
             for name, (key, _) in _PER_ANNEX.items():

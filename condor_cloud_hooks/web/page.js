@@ -73,12 +73,15 @@ function autoscaler(scaler) {
 }
 
 function annexCard(annex) {
-  const budget = annex.autoscaler?.budget ?? null;
+  const {budget, period, spent, spent_is_upper_bound: isBound, reserved, left} = annex.standing;
   const facts = {
     "Running jobs": annex.running,
     "Waiting jobs": figures.waiting ? `${annex.waiting} + ${figures.waiting} for any annex` : annex.waiting,
     "Cost an hour": dollars(annex.hourly_cost),
-    "Spent": cost(annex.spent, annex.spent_is_upper_bound) + (budget === null ? "" : ` of ${dollars(budget)}`),
+    [period ? `Spent this ${period}` : "Spent"]:
+      budget === null ? cost(annex.spent, annex.spent_is_upper_bound) : `${cost(spent, isBound)} of ${dollars(budget)}`,
+    "Reserved": dollars(reserved),
+    "Left": budget === null ? "no budget" : dollars(left),
     "Paid time that ran jobs": annex.used_share === null ? "–" : `${Math.round(100 * annex.used_share)}%`,
   };
   const states = Object.entries(annex.states).filter(([, count]) => count).map(([state, count]) => el(`span.${stateClass(state)}`, `${count} ${state}`));

@@ -54,6 +54,8 @@ class Ec2:
         self.fleet_errors_after = 0
         # Whether the call under way may use the region's default key for disks.
         self.caller_may_use_disk_key = True
+        # From each of these times on, the history's spot prices are so many times the usual ones.
+        self.spot_steps = [(1e9, 1.0)]
         self.protected: set[str] = set()
         # Whether two different actions may use one client token.
         self.tokens_by_action = False
@@ -261,9 +263,10 @@ class Ec2:
                 {
                     "InstanceType": name,
                     "AvailabilityZone": zone,
-                    "SpotPrice": prices.spot(name, zone),
-                    "Timestamp": 10**9,
+                    "SpotPrice": prices.spot(name, zone) * factor,
+                    "Timestamp": since,
                 }
+                for since, factor in reversed(self.spot_steps)
                 for name in request.get("InstanceTypes", INSTANCE_TYPES)
                 for zone in ZONES[:3]
             ]

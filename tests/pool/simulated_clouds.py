@@ -7,6 +7,7 @@ from botocore.retries.standard import ExponentialBackoff
 
 from condor_cloud_hooks.clouds import errors
 from condor_cloud_hooks.clouds.aws.description import AWS
+from testcloud.aws import schedule
 from testcloud.aws.front import Aws
 from testcloud.aws.records import Image, Record
 
@@ -64,6 +65,16 @@ class SimulatedAws:
 
     def lose_the_launchs_reply(self):
         self._aws.fail(lambda call: call.action == "CreateFleet", times=1, after=True)
+
+    def refuse_launches(self, after_count=0):
+        def is_refused(call):
+            return call.action == "CreateFleet" and len(self._ec2.records) >= after_count
+
+        self._aws.fail(is_refused, "UnauthorizedOperation", 403)
+
+    def sweep(self):
+        (run,) = schedule.run_functions(self._aws)
+        assert run.returncode == 0, run.stderr
 
     def power_off(self, id):
         self._ec2.end(self._ec2.records[id], "terminated", "Client.InstanceInitiatedShutdown")

@@ -66,7 +66,6 @@ def test_mixed_queue_starts_whole_on_one_round_of_launches(cloud, pool):
     assert launched(cloud) == {"r5.xlarge": 1, "g4dn.xlarge": 1}
     assert "another autoscaler is running" in cloud.cli("autoscale auto --once").stderr
 
-    # Owners are charged for what a pass sees, and after a slow pass the next comes 20 s later.
     wait_for("the owners' charges", lambda: len(spend(cloud)) == 3, period_s=2)
     pool.head.run("condor_rm -all")
     for node in cloud.instances():
@@ -174,7 +173,7 @@ def test_budget_holds_across_restarts_and_manual_launches_and_is_refunded(cloud,
     turned_off = time.time()
     once()
     assert launched(cloud) == {"m5.large": 4}
-    billed_s = ledger(cloud)["spent"] / 0.0972 * 3600
+    billed_s = ledger(cloud)["spent"] / 0.1022 * 3600
     # Each node is billed for a minute at least, and on a busy machine the commands can take longer.
     longest_s = 2 * max(60, turned_off - began) + 2 * max(60, time.time() - turned_off)
     assert 0.99 * 4 * 60 < billed_s < 1.01 * longest_s

@@ -33,6 +33,7 @@ def site(shared):
     ec2.capacity, ec2.page_size, ec2.listing_lag_s, ec2.protected = {}, 1000, 0, set()
     ec2.template_lag_s, ec2.fleet_errors, ec2.fleet_errors_after = 0, [], 0
     aws.before_call = aws.after_call = lambda call: None
+    shared.pool.head.run("rm -rf /home/alice/.local/state /var/lib/condor-cloud-ledger")
     aws.calls.clear()
 
     def add(annex="a", user="alice", state="running", age_s=0, **tags):
@@ -189,7 +190,7 @@ def test_burstable_type_runs_at_full_speed_and_the_cost_includes_that(site):
     output = site.cli("create a --count 1 --instance-type t3.large --yes").stdout
     (record,) = site.ec2.records.values()
     assert (record.settings["CreditSpecification"], "unlimited mode" in output) == ({"CpuCredits": "unlimited"}, True)
-    hourly = prices.on_demand("t3.large") + 30 * 0.08 / 720 + 2 * 0.05
+    hourly = prices.on_demand("t3.large") + 30 * 0.08 / 720 + 0.005 + 2 * 0.05
     assert float(record.tags["htcondor:HourlyPrice"]) == pytest.approx(hourly, abs=1e-6)
 
 

@@ -94,7 +94,7 @@ def test_create_status_extend_and_off(cloud, pool):
     assert sorted(row["state"] for row in rows.values()) == ["booting", "busy", "idle"]
     assert (rows[busy.id]["jobs"], rows[idle.id]["spot"], len(bundles(cloud))) == (1, True, 3)
     assert 3400 < rows[busy.id]["lease_left_s"] <= 3600
-    assert rows[busy.id]["hourly_price"] == pytest.approx(0.096 + 30 * 0.08 / 720, abs=1e-6)
+    assert rows[busy.id]["hourly_price"] == pytest.approx(0.096 + 30 * 0.08 / 720 + 0.005, abs=1e-6)
     assert 0 < rows[idle.id]["cost"] < rows[busy.id]["cost"] < 0.01
     assert "1 busy" in cloud.run_cli("status a", "alice")
 

@@ -171,6 +171,60 @@ def test_ended_instance_is_found_by_id_with_its_cause(simulation, provider, orde
     assert provider.running_instances() == []
 
 
+def test_sweeper_records_each_end_once_for_after_the_listing(simulation, provider, order):
+    placed, began = order(3), time.time() - 2
+    ended_itself, terminated, _ = provider.launch(placed).types
+    simulation.power_off(ended_itself)
+    provider.terminate([terminated])
+    for _ in range(2):
+        simulation.sweep()
+    simulation.reset()
+    found = provider.recorded_ends("alice", began)
+    ends = {each.id: each for each in found if each.tags[Tag.LAUNCH_ID] == placed.launch_id}
+    assert {id: (each.type, each.end_cause) for id, each in ends.items()} == {
+        ended_itself: (simulation.small_type, EndCause.POWERED_OFF),
+        terminated: (simulation.small_type, EndCause.REQUESTED),
+    }
+    assert all(began <= (each.ended_at or each.ended_between[1]) <= time.time() + 1 for each in ends.values())
+    assert provider.recorded_ends("alice", time.time() + 2) == []
+    assert not ends.keys() & {each.id for each in provider.recorded_ends("bob", began)}
+
+
+def test_failed_launch_says_whether_anything_may_have_started(simulation, provider, order):
+    with pytest.raises(errors.Broken) as late:
+        provider.launch(replace(order(), deadline=time.time() - 1))
+    simulation.refuse_launches()
+    with pytest.raises(errors.Denied):
+        provider.launch(order())
+    assert (type(late.value), simulation.count_instances()) == (errors.Broken, 0)
+    simulation.lose_the_launchs_reply()
+    simulation.refuse_launches(after_count=1)
+    with pytest.raises(errors.Unanswered):
+        provider.launch(order())
+    assert simulation.count_instances() == 1
+
+
+def test_spot_history_holds_the_price_on_offer(simulation, provider, order):
+    name = simulation.small_type
+    offer = provider.offers(Request("a", types=[name], spot=True), "alice", find_pool).offer(name, 20)
+    history = provider.spot_history([name], time.time() - 3600)
+    assert {zone: steps[-1].price + offer.extras_price for (_, zone), steps in history.items()} == offer.price_by_zone
+    assert all(steps[0].since <= time.time() - 3600 for steps in history.values())
+    assert provider.account() == order().placement.account
+
+
+def test_budget_has_one_keeper_for_each_user_and_annex(provider):
+    for keeper in ("1 first:/a b", "2 second:/%41/é"):
+        provider.set_budget_keeper("alice", "a", keeper)
+        assert [provider.budget_keepers(*of) for of in (("alice", "a"), ("bob", "a"), ("alice", "."))] == [
+            [keeper],
+            [],
+            [],
+        ]
+    provider.set_budget_keeper("alice", "a", None)
+    assert provider.budget_keepers("alice", "a") == []
+
+
 def test_stopped_instance_exists_and_starts_again(provider, order):
     (id,) = provider.launch(order()).types
     provider.stop(id)
@@ -218,6 +272,10 @@ def test_every_call_fails_with_a_typed_error_in_the_clouds_own_words(simulation,
         lambda: provider.price_list(spot=False),
         lambda: provider.offers(Request("a"), "alice", find_pool),
         provider.require_sweeper,
+        lambda: provider.spot_history([simulation.small_type], 0),
+        lambda: provider.recorded_ends("alice", 0),
+        lambda: provider.budget_keepers("alice", "a"),
+        lambda: provider.set_budget_keeper("alice", "a", None),
         lambda: provider.launch(placed),
         lambda: provider.instances(OURS),
         lambda: provider.instances_by_id([id]),

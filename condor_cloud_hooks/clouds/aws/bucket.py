@@ -1,8 +1,9 @@
-"""The stack's bucket, which holds each launching user's bundles and builds."""
+"""The stack's bucket, which holds each launching user's bundles, builds and records."""
 
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
+from urllib.parse import quote, unquote
 
 from ...annex import AnnexError
 from ..storage import StoredBundle, annex_folder
@@ -28,13 +29,35 @@ def download_command(region: str, url: str) -> str:
 
 
 def bundles(account: Account, user: str, pool: str, name: str) -> list[StoredBundle]:
+    return [StoredBundle(*found) for found in list_folder(account, user_prefix(user) + annex_folder(pool, name))]
+
+
+def budget_keepers(account: Account, user: str, name: str) -> list[str]:
+    """The keeper is in the key, as a launcher may list objects and not read them."""
+    return [unquote(url.rpartition("/")[2]) for url, _ in list_folder(account, _keepers_folder(user, name))]
+
+
+def set_budget_keeper(account: Account, user: str, name: str, keeper: str | None) -> None:
+    bucket, folder = stack.load(account).bucket, _keepers_folder(user, name)
+    key = folder + quote(keeper or "", safe="")
+    if keeper:
+        put(account, bucket, key, b"")
+    delete_urls(account, [url for url, _ in list_folder(account, folder) if split_url(url)[1] != key])
+
+
+def list_folder(account: Account, prefix: str, start_after: str = "") -> list[tuple[str, float]]:
+    """List each object's URL, and when it was written."""
     try:
         bucket = stack.load(account).bucket
     except AnnexError:  # No stack: launched by other tools.
         return []
-    prefix = user_prefix(user) + annex_folder(pool, name)
-    listed = account.each("s3", "list_objects_v2", "Contents", Bucket=bucket, Prefix=prefix)
-    return [StoredBundle(f"s3://{bucket}/{item['Key']}", item["LastModified"].timestamp()) for item in listed]
+    after = {"StartAfter": start_after} if start_after else {}
+    listed = account.each("s3", "list_objects_v2", "Contents", Bucket=bucket, Prefix=prefix, **after)
+    return [(f"s3://{bucket}/{item['Key']}", item["LastModified"].timestamp()) for item in listed]
+
+
+def _keepers_folder(user: str, name: str) -> str:
+    return f"{user_prefix(user)}budgets/annex-{name}/"
 
 
 def delete_urls(account: Account, urls: Iterable[str]) -> None:

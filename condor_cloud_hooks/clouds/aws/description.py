@@ -68,6 +68,7 @@ AWS = Cloud(
     billing=BillingTerms(minimum_billed_s=60, usual_disk_per_gib=0.08 / HOURS_PER_MONTH),
     instance_id_pattern="i-[0-9a-f]+",
     listing_lag_s=15,
+    listing_retention_s=3000,  # AWS says about an hour.
     max_user_data_bytes=16384,
     boot_packages="python3-botocore",
     default_type_help="m6i.large, or one like it that the account may launch in the region",

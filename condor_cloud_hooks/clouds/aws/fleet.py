@@ -4,22 +4,26 @@ import base64
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from http import HTTPStatus
 from typing import Any
 
 import tenacity
+from botocore.exceptions import ConnectTimeoutError, EndpointConnectionError, ProxyConnectionError
 
 from ...annex import Tag
-from ..errors import CloudError
+from ..errors import Broken, CloudError, Unanswered
 from ..market import Offer
 from ..order import Order, Started
 from .account import Account
-from .errors import AWS_ERRORS, BROKEN, THROTTLED, code_of, translate, translate_code
+from .errors import AWS_ERRORS, BROKEN, THROTTLED, code_of, translate_code, translated
 from .placement import StackPlacement
 from .stack import Stack
 
 # A new template, or a new version of one, is not visible to every part of EC2 at once.
 _NOT_YET_VISIBLE = re.compile(r"InvalidLaunchTemplate(Id|Name)\.(Version)?NotFound.*")
+_NEVER_CONNECTED = (ConnectTimeoutError, EndpointConnectionError, ProxyConnectionError)
 _PATIENCE: dict[str, Any] = {"stop": tenacity.stop_after_attempt(6), "wait": tenacity.wait_exponential(0.5)}
 
 
@@ -109,14 +113,15 @@ def _fill(ec2: Any, order: Order, template_id: str, versions: Sequence[int]) -> 
         """Ask for what is missing, and return whether to ask again."""
         missing = order.amount - order.amount_of(types)
         try:
-            reply = _once_visible(
-                ec2.create_fleet, ClientToken=next(tokens), **request(order, missing, template_id, versions)
-            )
-        except AWS_ERRORS as error:
+            with _watched(ec2, order.deadline):
+                reply = _once_visible(
+                    ec2.create_fleet, ClientToken=next(tokens), **request(order, missing, template_id, versions)
+                )
+        except CloudError as error:
             if not types:
                 raise
             # Those that an earlier call started still have to reach the caller.
-            errors[code_of(error)] = translate(error)
+            errors[str(error)] = error
             return False
         for group in reply.get("Instances", ()):
             types.update(dict.fromkeys(group["InstanceIds"], group["InstanceType"]))
@@ -130,6 +135,41 @@ def _fill(ec2: Any, order: Order, template_id: str, versions: Sequence[int]) -> 
     retrying = tenacity.Retrying(retry=tenacity.retry_if_result(bool), retry_error_callback=lambda _: None, **_PATIENCE)
     retrying(ask)
     return Started(types, list(errors.values()))
+
+
+@contextlib.contextmanager
+def _watched(ec2: Any, deadline: float) -> Iterator[None]:
+    """Follow each of botocore's attempts at CreateFleet. Its last error does not tell what an earlier attempt did."""
+    sent = refused = 0
+
+    def before_send(**_: object) -> None:
+        nonlocal sent
+        if time.time() > deadline:
+            raise Broken("the launch took too long, and was given up: run this again")
+        sent += 1
+
+    def after_attempt(exception: Exception | None, parsed_response: Any, response_dict: Any, **_: object) -> None:
+        nonlocal refused
+        if exception:
+            refused += isinstance(exception, _NEVER_CONNECTED)
+        elif code := parsed_response.get("Error", {}).get("Code"):
+            refused += response_dict["status_code"] < HTTPStatus.INTERNAL_SERVER_ERROR or bool(
+                THROTTLED.fullmatch(code)
+            )
+
+    handlers = {"before-send.ec2.CreateFleet": before_send, "response-received.ec2.CreateFleet": after_attempt}
+    for event, handler in handlers.items():
+        ec2.meta.events.register(event, handler)
+    try:
+        with translated():
+            yield
+    except CloudError as error:
+        if sent > refused:
+            raise Unanswered(str(error)) from error
+        raise
+    finally:
+        for event, handler in handlers.items():
+            ec2.meta.events.unregister(event, handler)
 
 
 def _once_visible(call: Callable[..., Any], **parameters: Any) -> Any:

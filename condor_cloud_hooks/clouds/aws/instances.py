@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from botocore.exceptions import ClientError
@@ -71,6 +70,10 @@ def console(account: Account, id: str) -> str:
     return ""
 
 
+def end_cause(code: str) -> EndCause | None:
+    return _END_CAUSES.get(code, EndCause.OTHER) if code else None
+
+
 def _for_each(call: Callable[[list[str]], object], ids: list[str]) -> None:
     failed = sweeper.for_each_batch(call, ids, lambda error: bool(_ONE_BAD_ID.fullmatch(code_of(error))))
     if refused := {id: error for id, error in failed.items() if code_of(error) != "InvalidInstanceID.NotFound"}:
@@ -87,7 +90,6 @@ def _list(account: Account, filters: list[Any]) -> list[Instance]:
 
 
 def _read(described: dict[str, Any]) -> Instance:
-    ended = re.search(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) GMT\)", described.get("StateTransitionReason", ""))
     cpu, reason = described.get("CpuOptions", {}), described.get("StateReason", {})
     return Instance(
         id=described["InstanceId"],
@@ -97,8 +99,8 @@ def _read(described: dict[str, Any]) -> Instance:
         spot=described.get("InstanceLifecycle") == "spot",
         cpus=cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 1),
         launched_at=described["LaunchTime"].timestamp(),
-        ended_at=datetime.fromisoformat(ended[1]).replace(tzinfo=UTC).timestamp() if ended else None,
-        end_cause=_END_CAUSES.get(reason["Code"], EndCause.OTHER) if reason.get("Code") else None,
+        ended_at=sweeper.end_time(described),
+        end_cause=end_cause(reason.get("Code", "")),
         address=described.get("PublicIpAddress") or described.get("PrivateIpAddress", ""),
         tags=sweeper.tags_of(described),
         end_message=reason.get("Message") or reason.get("Code", ""),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...annex import CONDOR_ARCH, AnnexError
 from ..market import Image, InstanceType, Market, PriceList
@@ -17,15 +18,18 @@ _USUAL_TYPES = re.compile(r"[cmr][5-9][a-z]*\.\d*x?large|[cmr][6-9]g[a-z]*\.medi
 _USUAL_GPU_TYPES = re.compile(r"g[4-9](dn|e|g)?\.\d*xlarge")
 
 
-def market(account: Account, types: Sequence[InstanceType], request: Request, available: Availability) -> Market:
+def market(
+    account: Account, types: Sequence[InstanceType], request: Request, available: Availability, address_price: float
+) -> Market:
     """Find the images and prices for those of the types that can be launched."""
     types = available.require_any(types, request.spot)
     images = _images(account, types, request.image)
     by_name = {kind.name: kind for kind in types}
-    return Market(by_name, images, prices.load(account, types, request.spot), available.zones)
+    listed = replace(prices.load(account, types, request.spot), address=address_price)
+    return Market(by_name, images, listed, available.zones)
 
 
-def for_autoscaler(account: Account, request: Request, available: Availability) -> Market:
+def for_autoscaler(account: Account, request: Request, available: Availability, address_price: float) -> Market:
     if request.types:
         types = catalog.instance_types(account, request.types)
     elif request.image:
@@ -33,7 +37,7 @@ def for_autoscaler(account: Account, request: Request, available: Availability) 
         types = _usual_types(account, available, request.spot, [arch], with_gpus=True)
     else:  # The default image has no GPU driver.
         types = _usual_types(account, available, request.spot, list(CONDOR_ARCH), with_gpus=False)
-    return market(account, types, request, available)
+    return market(account, types, request, available, address_price)
 
 
 def price_list(account: Account, spot: bool) -> PriceList:

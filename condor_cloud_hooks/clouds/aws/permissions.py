@@ -9,7 +9,7 @@ from typing import Any
 from ...annex import Tag
 from . import partitions
 from .layout import Layout
-from .sweeper import REPORT_PARAMETER
+from .sweeper import ENDS, REPORT_PARAMETER
 
 STACK = "condor-cloud"
 SWEEPER = "condor-cloud-sweeper"
@@ -89,6 +89,7 @@ def sweeper_policy(names: Names) -> Policy:
         _allow("ec2:DeleteLaunchTemplate", names.arn("ec2", "launch-template/*"), **tagged(Tag.LAUNCH_ID)),
         _allow("s3:ListBucket", names.arn("s3", names.bucket)),
         _allow("s3:DeleteObject", names.arn("s3", f"{names.bucket}/users/*.bundle")),
+        _allow("s3:PutObject s3:DeleteObject", names.arn("s3", f"{names.bucket}/users/*{ENDS}*")),
         _allow("ssm:PutParameter", names.arn("ssm", f"parameter{REPORT_PARAMETER}")),
         _allow("logs:CreateLogStream logs:PutLogEvents", names.arn("logs", f"log-group:/aws/lambda/{SWEEPER}:*")),
     )

@@ -8,7 +8,6 @@ from ..market import Offer
 from ..order import Order, Placement
 from .network import Subnet
 from .permissions import user_prefix
-from .prices import PUBLIC_ADDRESS_PER_HOUR
 from .stack import Stack
 
 
@@ -22,10 +21,9 @@ class StackPlacement(Placement):
 
     @classmethod
     def for_nodes(cls, stack: Stack, subnets: Sequence[Subnet], user: str) -> Self:
-        has_address = any(subnet.gives_public_address for subnet in subnets)
         return cls(
             storage_url=f"s3://{stack.bucket}/{user_prefix(user)}",
-            address_price=PUBLIC_ADDRESS_PER_HOUR if has_address else 0,
+            account=stack.names.account_id,
             stack=stack,
             subnets=subnets,
             role=stack.names.role("node", user),

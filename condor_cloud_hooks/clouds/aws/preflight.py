@@ -31,6 +31,7 @@ from .errors import AWS_ERRORS, explain, translated
 from .network import Subnet
 from .permissions import user_prefix
 from .placement import StackPlacement
+from .prices import PUBLIC_ADDRESS_PER_HOUR
 from .quotas import Quota
 from .stack import Stack
 
@@ -104,6 +105,10 @@ class AwsPreflight(Preflight):
         zones = {subnet.zone for subnet in self._subnets.result()}
         return Availability(self._account.region, offered, free_plan).within(zones)
 
+    def address_price(self) -> float:
+        has_address = any(subnet.gives_public_address for subnet in self._subnets.result())
+        return PUBLIC_ADDRESS_PER_HOUR if has_address else 0
+
     @cached_property
     def _offers(self) -> Future[list[Offer]]:
         return self._start(self._find_offers)
@@ -156,7 +161,7 @@ class AwsPreflight(Preflight):
         if self._market:
             return [self._market.offer(name, request.disk_gib) for name in request.types]
         available = self.availability(request.types or list(chain(*DEFAULT_TYPES.values())))
-        market = offers.market(account, self._choose_types(available), request, available)
+        market = offers.market(account, self._choose_types(available), request, available, self.address_price())
         found = [market.offer(name, request.disk_gib) for name in market.types]
         if unpriced := [offer.type.name for offer in found if offer.highest_price is None]:
             self.warnings.append(f"the cost is unknown, because {market.prices.why_unknown(unpriced[0])}")

@@ -2,11 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ..market import InstanceType, Prices
+from ..market import InstanceType, Prices, PriceStep, SpotHistory
 from . import partitions
 from .account import Account
 from .description import HOURS_PER_MONTH
@@ -29,9 +29,11 @@ def load(account: Account, types: Sequence[InstanceType], with_spot: bool) -> Pr
     try:
         with ThreadPoolExecutor() as threads:
             listed, per_gib = threads.submit(on_demand, account, names), threads.submit(disk, account)
-            by_zone = spot(account, names) if with_spot else {}
-            dearest = {name: price for (name, _), price in sorted(by_zone.items(), key=lambda item: item[1])}
-            return Prices(listed.result(), dearest, per_gib.result(), burst)
+            by_zone: dict[str, dict[str, float]] = {}
+            for (name, zone), steps in (spot_history(account, names, time.time()) if with_spot else {}).items():
+                by_zone.setdefault(name, {})[zone] = steps[-1].price
+            dearest = {name: max(zones.values()) for name, zones in by_zone.items()}
+            return Prices(listed.result(), dearest, per_gib.result(), burst, spot_by_zone=by_zone)
     except AWS_ERRORS as error:
         return Prices({}, {}, None, problem=explain(error))
 
@@ -52,18 +54,21 @@ def on_demand(account: Account, types: Sequence[str] = ()) -> dict[str, float]:
     }
 
 
-def spot(account: Account, types: Sequence[str] = ()) -> dict[tuple[str, str], float]:
-    """Read the current hourly prices, by type and zone."""
+def spot_history(account: Account, types: Collection[str], since: float) -> SpotHistory:
+    """Read the prices of the types named, or of all. EC2 keeps 90 days, and adds the last change before `since`."""
     history = account.each(
         "ec2",
         "describe_spot_price_history",
         "SpotPriceHistory",
-        StartTime=time.time(),
+        StartTime=since,
         ProductDescriptions=["Linux/UNIX"],
         **({"InstanceTypes": list(types)} if types else {}),
     )
-    history.sort(key=lambda entry: entry["Timestamp"])
-    return {(entry["InstanceType"], entry["AvailabilityZone"]): float(entry["SpotPrice"]) for entry in history}
+    steps: SpotHistory = {}
+    for entry in sorted(history, key=lambda entry: entry["Timestamp"]):
+        step = PriceStep(entry["Timestamp"].timestamp(), float(entry["SpotPrice"]))
+        steps.setdefault((entry["InstanceType"], entry["AvailabilityZone"]), []).append(step)
+    return steps
 
 
 def disk(account: Account) -> float | None:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ...annex import Tag
 from ..instance import Instance
-from ..market import InstanceType, Market, PriceList
+from ..market import InstanceType, Market, PriceList, SpotHistory
 from ..order import Order, Started
 from ..preflight import FindPool, Preflight
 from ..provider import Provider, Say
 from ..request import Request
 from ..storage import StoredBundle
-from . import bucket, catalog, fleet, instances, offers, provision, setup_command, sweeper_health
+from . import bucket, catalog, ends, fleet, instances, offers, prices, provision, setup_command, sweeper_health
 from .account import Account
 from .description import AWS
 from .errors import translated
@@ -25,6 +25,10 @@ class AwsProvider(Provider):
     def __init__(self, region: str | None, fallback_region: str | None) -> None:
         self._account = Account(region, fallback_region)
         self.region = self._account.region
+
+    @translated()
+    def account(self) -> str:
+        return self._account.identity[1]
 
     @translated()
     def set_up(self, users: Sequence[str], options: Namespace, say: Say, warn: Say) -> None:
@@ -45,8 +49,12 @@ class AwsProvider(Provider):
     @translated()
     def offers(self, request: Request, user: str, find_pool: FindPool) -> Market:
         with AwsPreflight(self._account, user, request, find_pool) as checks:
-            available = checks.availability(request.types)
-        return offers.for_autoscaler(self._account, request, available)
+            available, address_price = checks.availability(request.types), checks.address_price()
+        return offers.for_autoscaler(self._account, request, available, address_price)
+
+    @translated()
+    def spot_history(self, types: Collection[str], since: float) -> SpotHistory:
+        return prices.spot_history(self._account, types, since)
 
     def validate(
         self, request: Request, user: str, find_pool: FindPool | None, market: Market | None = None
@@ -68,6 +76,10 @@ class AwsProvider(Provider):
     @translated()
     def instances_by_id(self, ids: Collection[str]) -> list[Instance]:
         return instances.with_ids(self._account, ids)
+
+    @translated()
+    def recorded_ends(self, user: str, since: float) -> list[Instance]:
+        return ends.since(self._account, user, since)
 
     @translated()
     def running_instances(self) -> list[Instance]:
@@ -107,3 +119,11 @@ class AwsProvider(Provider):
     @translated()
     def delete_bundles(self, urls: Collection[str]) -> None:
         bucket.delete_urls(self._account, urls)
+
+    @translated()
+    def budget_keepers(self, user: str, name: str) -> list[str]:
+        return bucket.budget_keepers(self._account, user, name)
+
+    @translated()
+    def set_budget_keeper(self, user: str, name: str, keeper: str | None) -> None:
+        bucket.set_budget_keeper(self._account, user, name, keeper)

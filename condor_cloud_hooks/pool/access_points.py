@@ -1,0 +1,27 @@
+"""The pool's access points. This machine's own is found without the collector."""
+
+from typing import NamedTuple
+
+from ..condor import CondorError
+from . import slots
+from .site import Site
+
+
+class AccessPoint(NamedTuple):
+    machine: str
+    # Both are empty for this machine's.
+    name: str = ""
+    address: str = ""
+
+
+def find(site: Site) -> tuple[list[AccessPoint], list[str]]:
+    """List those that can be found, and the problems."""
+    own = site.config.get("FULL_HOSTNAME", "")
+    has_schedd = "SCHEDD" in site.config.get("DAEMON_LIST", "").upper().replace(",", " ").split()
+    points = [AccessPoint(own)] if has_schedd else []
+    try:
+        ads = slots.query("schedd", "true", ["Machine", "Name", "MyAddress"])
+    except CondorError as error:
+        return points, [f"other access points cannot be found, because {error}"]
+    others = (ad for ad in ads if not (has_schedd and ad.get("Machine") == own))
+    return [*points, *(AccessPoint(ad.get("Machine", ad["Name"]), ad["Name"], ad["MyAddress"]) for ad in others)], []

@@ -1,0 +1,82 @@
+"""The runs of jobs on annex nodes: from the queue while they last, and from the epoch history afterwards."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from .. import condor
+from .access_points import AccessPoint
+from .classads import number, text
+from .jobs import accounting_group
+
+_ATTRIBUTES = """GlobalJobId RemoteHost User AcctGroup AccountingGroup Cmd MaxRuntime CpusProvisioned MachineAttrCpus0
+    RequestCpus JobCurrentStartDate EpochWriteDate ExitCode LastVacateTime""".split()  # noqa: SIM905
+_VACATED_AT_ONCE = 1000
+
+
+class JobRun(NamedTuple):
+    # Its GlobalJobId.
+    job: str
+    started_at: float
+    ended_at: float | None
+    completed: bool
+    instance: str
+    owner: str
+    acct_group: str
+    command: str
+    cpus: float
+    max_runtime_s: float
+
+
+def read(point: AccessPoint, id_pattern: str, ended_since: float) -> list[JobRun]:
+    """The queue is read first, so that a run which ends in between is in both answers, and not in neither."""
+    slot_name = f"@({id_pattern})[.@]"  # A node's slots are named after its id.
+    asked = (
+        "-json",
+        "-attributes",
+        ",".join(_ATTRIBUTES),
+        "-constraint",
+        f'regexp("{slot_name}", RemoteHost) =?= true',
+    )
+    running = condor.run("condor_q", *(("-address", point.address) if point.address else ()), "-allusers", *asked)
+    history = ("condor_history", *(("-name", point.name) if point.name else ()), "-epochs")
+    ended = condor.run(*history, "-since", f"EpochWriteDate < {ended_since:.0f}", *asked)
+    runs = [_run(ad, slot_name, None) for ad in _ads(running)] + [
+        _run(ad, slot_name, number(ad, "EpochWriteDate", 0.0)) for ad in _ads(ended)
+    ]
+    return [run for run in runs if run.job and run.started_at and run.instance]
+
+
+def vacate(point: AccessPoint, jobs: Collection[str], fast: bool) -> None:
+    """Send jobs, given by their GlobalJobId, back to the queue."""
+    ids = [job_id(job) for job in jobs]
+    options = (*(("-addr", point.address) if point.address else ()), *(("-fast",) if fast else ()))
+    for start in range(0, len(ids), _VACATED_AT_ONCE):
+        condor.run("condor_vacate_job", *options, *ids[start : start + _VACATED_AT_ONCE])
+
+
+def job_id(global_id: str) -> str:
+    """Take CLUSTER.PROCESS from SCHEDD#CLUSTER.PROCESS#TIME."""
+    return global_id.rpartition("#")[0].rpartition("#")[2] or global_id.rpartition("#")[2]
+
+
+def _ads(output: str) -> list[dict[str, Any]]:
+    return list(json.loads(output.strip() or "[]", strict=False))
+
+
+def _run(ad: dict[str, Any], slot_name: str, ended_at: float | None) -> JobRun:
+    started_at, node = number(ad, "JobCurrentStartDate", 0.0), re.search(slot_name, text(ad, "RemoteHost"))
+    cpus = (number(ad, name, 0.0) for name in ("MachineAttrCpus0", "CpusProvisioned", "RequestCpus"))
+    return JobRun(
+        job=text(ad, "GlobalJobId"),
+        started_at=started_at,
+        ended_at=ended_at,
+        completed=ad.get("ExitCode") == 0 and number(ad, "LastVacateTime", 0.0) < started_at,
+        instance=node[1] if node else "",
+        owner=text(ad, "User"),
+        acct_group=accounting_group(ad),
+        command=text(ad, "Cmd"),
+        cpus=next((count for count in cpus if count > 0), 1),
+        max_runtime_s=max(0, number(ad, "MaxRuntime", 0.0)),
+    )
