@@ -54,7 +54,7 @@ def _write_history(ledger: Ledger, count: int) -> None:
                 id, annex, kind = f"i-{number:017x}", f"annex{dice.randrange(ANNEXES)}", f"t{dice.randrange(TYPES)}"
                 charges.charge(Lease(id, annex, *WHERE, kind, start, end, start, 0, price, price, ended_at=end), end)
                 whose = (f"user{owner}@pool", f"group{owner % 7}", "/home/user/analysis")
-                job = f"ap#{number}.0#{start:.0f}"
+                job = f"{number}.0"
                 charges.replace_run(
                     None, Run(job, start, "ap", id, annex, kind, *whose, 0, price / 2, start, end, True, True)
                 )

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..ledger.allowances import Allowances, IdleJobs
+from ..ledger.allowances import Allowances, IdleJobs, price_per_cpu
+from ..ledger.ledger import Ledger
 from ..ledger.run_times import RunTimes
 from ..planner import demand, planner
 from ..planner.demand import Waiting
@@ -13,6 +14,9 @@ from ..planner.model import Candidate, Launch, Limits, Plan
 from . import funding
 from .funding import BOOT_S, FINISH_S, Purchase, Purse
 from .purchasing import Purchaser
+
+# The accountant judges by the node's real price, and no node should be bought for a job that it then holds back.
+PRICE_MARGIN = 1.1
 
 
 class FundedPlan(NamedTuple):
@@ -26,37 +30,29 @@ class Affording:
 
     def __init__(self, purchaser: Purchaser, waiting: Waiting, limits: Limits, purse: Purse, times: RunTimes) -> None:
         self._purchaser, self._waiting, self._limits, self._purse = purchaser, waiting, limits, purse
-        self._candidates = sorted(purchaser.available(), key=lambda candidate: candidate.price)
+        self._candidates = _cheapest_first(purchaser)
         self._jobs = [IdleJobs.of(group.ad, 0, 0, times) for group in waiting.groups]
 
-    def plan(self, left: Sequence[int], allowances: Allowances) -> FundedPlan:
+    def plan(self, left: Sequence[int]) -> FundedPlan:
         why: Counter[str] = Counter()
-        counts = self._within_allowances(left, allowances, why)
+        counts = dict(enumerate(left))
         plan = self._plan(counts)
         if obstacle := self._obstacle(plan):
-            unfit = {index: found for index, found in plan.unplaced.items() if not self._cheapest(index)}
+            unfit = {
+                index: found
+                for index, found in plan.unplaced.items()
+                if not _launch_for_one(self._waiting, index, self._candidates)
+            }
             for count, reason in unfit.values():
                 why[reason] += count
             return self._cut_down({index: n for index, n in counts.items() if n and index not in unfit}, obstacle, why)
         return self._funded(plan, why)
 
-    def _within_allowances(self, left: Sequence[int], allowances: Allowances, why: Counter[str]) -> dict[int, int]:
-        if not allowances.budgets:
-            return dict(enumerate(left))
-        # Those that a free or booting node takes draw on the budgets too.
-        demands = self._waiting.demands
-        idle = [jobs._replace(amount=demands[i].count, price=self._price_each(i)) for i, jobs in enumerate(self._jobs)]
-        counts = {}
-        for index, (admitted, allowance) in enumerate(allowances.admit(idle)):
-            refused = min(left[index], demands[index].count - admitted)
-            counts[index] = left[index] - refused
-            if allowance:
-                why[f"the budget of the {allowance.budget.scope} {allowance.budget.holder} is reached"] += refused
-        return counts
-
     def _cut_down(self, counts: Mapping[int, int], obstacle: str, why: Counter[str]) -> FundedPlan:
         """The shortest jobs come first, as the money finishes most of those."""
-        shortest_first = sorted(counts, key=lambda index: (self._needed_for_s(index), self._price_each(index)))
+        shortest_first = sorted(
+            counts, key=lambda index: (self._needed_for_s(index), self._alone(index).candidate.price)
+        )
         alone = {index: self._purse.obstacle([self._purchase(self._alone(index))]) for index in shortest_first}
         possible = {index: counts[index] for index in shortest_first if not alone[index]}
         obstacles = [obstacle]  # The last is what stops the next job.
@@ -108,18 +104,42 @@ class Affording:
         lease_s = demand.lease_for([self._waiting.groups[index]], self._purse.usual_lease_s)
         return max(lease_s, BOOT_S + self._jobs[index].expected.seconds + FINISH_S)
 
-    def _cheapest(self, index: int) -> Candidate | None:
-        wanted = self._waiting.demands[index]
-        matching = (each for each in self._candidates if wanted.types is None or each.type in wanted.types)
-        return next((each for each in matching if wanted.size.copies_in(each.size)), None)
-
     def _alone(self, index: int) -> Launch:
-        cheapest = self._cheapest(index)
-        assert cheapest, "jobs that fit no machine are set aside first"
-        return Launch(cheapest, 1, {index: 1}, self._waiting.demands[index].size.disk_mib)
+        launch = _launch_for_one(self._waiting, index, self._candidates)
+        assert launch, "jobs that fit no machine are set aside first"
+        return launch
 
-    def _price_each(self, index: int) -> float:
-        if not (cheapest := self._cheapest(index)):
-            return 0
-        price = self._purchaser.offer_for(self._alone(index)).price or 0
-        return price * self._waiting.demands[index].size.cpus / cheapest.size.cpus
+
+def within_allowances(waiting: Waiting, ledger: Ledger, annex: str, purchaser: Purchaser, now: float) -> Waiting:
+    """Leave out the jobs that their owner's or group's budget would not let start."""
+    allowances = Allowances(ledger, annex, now)
+    if not allowances.budgets:
+        return waiting
+    candidates, times, idle = _cheapest_first(purchaser), RunTimes(ledger.db), []
+    per_cpu_now = price_per_cpu(ledger.open_leases(annex))
+    for index, (group, wanted) in enumerate(zip(waiting.groups, waiting.demands, strict=True)):
+        launch = _launch_for_one(waiting, index, candidates)
+        per_cpu = (purchaser.offer_for(launch).price or 0) / launch.candidate.size.cpus if launch else 0
+        price = PRICE_MARGIN * max(per_cpu, per_cpu_now) * wanted.size.cpus if launch else 0
+        idle.append(IdleJobs.of(group.ad, wanted.count, price, times))
+    allowed = Waiting(excluded=waiting.excluded.copy())
+    for group, wanted, (count, tightest) in zip(waiting.groups, waiting.demands, allowances.admit(idle), strict=True):
+        if tightest:
+            reason = f"the budget of the {tightest.budget.scope} {tightest.budget.holder} is reached"
+            allowed.excluded[reason] += wanted.count - count
+        if count:
+            allowed.groups.append(group)
+            allowed.demands.append(replace(wanted, count=count))
+    return allowed
+
+
+def _cheapest_first(purchaser: Purchaser) -> list[Candidate]:
+    return sorted(purchaser.available(), key=lambda candidate: candidate.price)
+
+
+def _launch_for_one(waiting: Waiting, index: int, cheapest_first: Sequence[Candidate]) -> Launch | None:
+    wanted = waiting.demands[index]
+    for candidate in cheapest_first:
+        if (wanted.types is None or candidate.type in wanted.types) and wanted.size.copies_in(candidate.size):
+            return Launch(candidate, 1, {index: 1}, wanted.size.disk_mib)
+    return None

@@ -1,31 +1,27 @@
 """One pass of the autoscaler: take a snapshot, maintain the running nodes, plan, launch. It may die at any point."""
 
-import contextlib
-import fcntl
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..annex import AnnexError, Tag, format_duration
-from ..clouds.errors import CloudError
+from ..annex import Tag, format_duration
 from ..clouds.provider import Provider
 from ..clouds.request import Request
 from ..condor import CondorError
 from ..launcher import budgets, create
-from ..ledger import files, keeper, runs
-from ..ledger.allowances import Allowances
-from ..ledger.autoscaler_state import AutoscalerState
+from ..ledger import runs
 from ..ledger.budget import Budget
 from ..ledger.database import LedgerBusy, LedgerError
-from ..ledger.ledger import Ledger, OverBudget
+from ..ledger.ledger import OverBudget
 from ..ledger.run_times import RunTimes
 from ..planner.demand import Waiting
 from ..planner.model import Limits
 from ..pool.site import Site
 from . import needs
 from .affording import Affording, FundedPlan
+from .bookkeeping import Bookkeeping
 from .funding import Purse
 from .maintenance import Maintenance
 from .nodes import Node
@@ -35,8 +31,6 @@ from .snapshot import Observer, Snapshot
 LISTING_PERIOD_S = 10
 # A job is still idle for a moment after it has claimed its slot, so a shortage counts only if it lasts this long.
 SECOND_SNAPSHOT_S = 1
-# The time that an autoscaler of an older release gets to exit, in an upgrade.
-HANDOVER_S = 20
 
 
 @dataclass(frozen=True)
@@ -54,85 +48,64 @@ class Autoscaler:
         self, provider: Provider, site: Site, request: Request, rules: Rules, say: Callable[[str], None]
     ) -> None:
         self._provider, self._site, self._request, self._rules, self._print = provider, site, request, rules, say
-        self._ledger = Ledger.open(site, scratch=True) if rules.dry_run else _open_ledger(site)
-        self._state = AutoscalerState(self._ledger.db, request.name, provider.region)
+        self._books = Bookkeeping(provider, site, request.name, rules.budgets, rules.dry_run)
+        self._ledger, self._state = self._books.ledger, self._books.state
+        if rules.resume:
+            self._state.resume()
         self._maintenance = Maintenance(provider, self._ledger, request.name, self._say, rules.dry_run)
-        self._held = contextlib.ExitStack()
-        self._take_own_lock()
-        with contextlib.suppress(CloudError):  # Each launch asks again.
-            self._ledger.claim(provider, site.user, request.name).check(has_budget=True)
         self._platform = provider.cloud.platform
         self._others_cpus = 0
         self._said_waiting: dict[str, int] | None = None
-        self._is_enrolled = self._is_staked = False
         self._load_market()
 
     def run_pass(self) -> None:
+        self._books.check_claim()
         try:
-            if not self._rules.dry_run:
-                self._follow_ledger_file()
-            self._run_full_pass()
+            if self._books.follow_file():
+                self._say(f"The ledger {self._ledger.db.file} was deleted, and has been written again.")
+            with self._books.turn():
+                self._run_full_pass()
         except LedgerError as error:
             if isinstance(error, LedgerBusy) or self._rules.dry_run:
                 raise
             self._renew_by_a_copy()
             raise LedgerError(f"{error}. Until then busy nodes are renewed, and nothing is launched") from error
+        for problem in self._books.settle_other_regions():
+            self._say(f"{problem}.", once=True)
         if time.monotonic() > self._purchaser.loaded_at + REFRESH_S:
             self._load_market()
 
     def _run_full_pass(self) -> None:
-        with self._lock("pass", wait=True):  # Autoscalers take turns, and so see each other's launches.
-            self._bring_ledger_up_to_date()
-            self._is_enrolled, self._maintenance.unsaved_ends = True, {}
-            if time.monotonic() > self._listed_at + LISTING_PERIOD_S:
-                self._list_instances()
-            snapshot, ours = self._look_after_nodes()
-            left, absorbed = snapshot.absorption
-            self._maintenance.observe(ours, absorbed, time.time())
-            self._lift_reservations(ours, snapshot.waiting)
-            self._stake_budgets()
-            why = snapshot.waiting.excluded + Counter({"a free or booting node will take them": sum(absorbed.values())})
-            self._explain(why + (self._launch_for(snapshot) if any(left) else Counter()))
+        self._books.catch_up()
+        if time.monotonic() > self._listed_at + LISTING_PERIOD_S:
+            self._list_instances()
+        snapshot, ours = self._look_after_nodes()
+        left, absorbed = snapshot.absorption
+        self._maintenance.observe(ours, absorbed, time.time())
+        self._lift_reservations(ours, snapshot.waiting)
+        self._books.stake_claim()  # After the renewals, which must not depend on it.
+        why = snapshot.waiting.excluded + Counter({"a free or booting node will take them": sum(absorbed.values())})
+        self._explain(why + (self._launch_for(snapshot) if any(left) else Counter()))
 
     def _renew_by_a_copy(self) -> None:
         """No command can reserve money in a ledger that cannot be written, so a copy and our own renewals tell all."""
         with self._ledger.db.copy_in_use():
-            self._bring_ledger_up_to_date()
+            self._books.catch_up()
             self._list_instances()
-            self._look_after_nodes()
-
-    def _follow_ledger_file(self) -> None:
-        inode = self._ledger.db.inode
-        if files.follow_file(self._ledger.db):
-            keeper.mark_folder(self._ledger.db)
-            self._say(f"The ledger {self._ledger.db.file} was deleted, and has been written again.")
-        if self._ledger.db.inode != inode:  # The lock may have gone with it.
-            self._take_own_lock()
-
-    def _bring_ledger_up_to_date(self) -> None:
-        if not self._is_enrolled:
-            self._state.enrol()
-            self._ledger.set_budgets(self._request.name, self._rules.budgets)
-            if self._rules.resume:
-                self._state.resume()
-        if self._maintenance.unsaved_ends:
-            self._ledger.record_promises(self._maintenance.unsaved_ends)
-
-    def _stake_budgets(self) -> None:
-        """Tell other machines whose budget it is. This comes after the renewals, which must not depend on it."""
-        name = self._request.name
-        if not (self._is_staked or self._rules.dry_run) and (self._rules.budgets or self._ledger.budgets(name)):
-            budgets.give(self._ledger, self._provider, self._site.user, name, ())
-        self._is_staked = True
+            try:
+                self._look_after_nodes()
+            finally:
+                leases = self._ledger.open_leases(self._request.name)
+                self._books.unsaved_ends |= {lease.id: lease.lease_end for lease in leases}
 
     def _look_after_nodes(self) -> tuple[Snapshot, list[Node]]:
+        if self._ledger.budgets(self._request.name):
+            runs.refresh(self._ledger, self._site, unless_within_s=LISTING_PERIOD_S)
         try:
             snapshot = self._take_snapshot()
         except CondorError:
             self._maintain(self._observer.nodes([], []))
             raise
-        if self._ledger.budgets(self._request.name):
-            runs.refresh(self._ledger, self._site, unless_within_s=LISTING_PERIOD_S)
         return snapshot, self._maintain(snapshot.nodes)
 
     def _load_market(self) -> None:
@@ -192,13 +165,11 @@ class Autoscaler:
     def _plan(self, snapshot: Snapshot) -> FundedPlan:
         (left, _), request, now = snapshot.absorption, self._request, time.time()
         if halted := self._state.health().halted:
-            return FundedPlan(
-                [], Counter({f"launches are stopped, as {halted}; mend that, then add --resume": sum(left)})
-            )
+            reason = f"launches are stopped, as {halted}; mend that, then add --resume"
+            return FundedPlan([], Counter({reason: sum(left)}))
         if not self._purchaser.available():
-            return FundedPlan(
-                [], Counter({f"{self._platform} has no capacity or quota for any type at present": sum(left)})
-            )
+            reason = f"{self._platform} has no capacity or quota for any type at present"
+            return FundedPlan([], Counter({reason: sum(left)}))
         ours = [node.instance for node in snapshot.nodes if self._observer.is_ours(node.instance)]
         cpus, most = sum(each.cpus for each in ours), self._rules.limits
         limits = Limits(
@@ -210,7 +181,7 @@ class Autoscaler:
         running = needs.of_nodes(self._ledger, request.name, now) if funds.left else []
         purse = Purse(funds, running, limits.hourly_cost, request.duration_s, len(request.owners) != 1, now)
         affording = Affording(self._purchaser, snapshot.waiting, limits, purse, RunTimes(self._ledger.db))
-        return affording.plan(left, Allowances(self._ledger, request.name, now))
+        return affording.plan(left)
 
     def _buy(self, order: create.LaunchPlan, jobs_each: int) -> int:
         request, offer = order.request, order.offers[0]
@@ -241,29 +212,3 @@ class Autoscaler:
         if not (once and [text for _, text in self._state.decisions()[-1:]] == [decision]):
             self._print(decision)
             self._state.add_decision(decision)
-
-    def _take_own_lock(self) -> None:
-        self._held.close()
-        if not self._held.enter_context(self._lock(f"{self._provider.region}-{self._request.name}", wait=False)):
-            raise AnnexError(f"another autoscaler is running for the annex {self._request.name}: stop that one first")
-
-    @contextlib.contextmanager
-    def _lock(self, name: str, wait: bool) -> Iterator[bool]:
-        if self._rules.dry_run:
-            yield True
-            return
-        with open(self._ledger.db.file.with_name(f"{name}.lock"), "a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                yield False
-            else:
-                yield True
-
-
-def _open_ledger(site: Site) -> Ledger:
-    give_up_at = time.monotonic() + HANDOVER_S
-    while not (ledger := Ledger.open(site)).db.is_saved and time.monotonic() < give_up_at:
-        time.sleep(1)
-    ledger.require_saved()
-    return ledger

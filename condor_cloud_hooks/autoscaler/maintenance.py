@@ -25,8 +25,6 @@ class Maintenance:
     ) -> None:
         self._provider, self._ledger, self._annex, self._say, self._dry_run = provider, ledger, annex, say, dry_run
         self._state = AutoscalerState(ledger.db, annex, provider.region)
-        # The lease ends that were granted while the ledger could not be written, by id.
-        self.unsaved_ends: dict[str, float] = {}
 
     def observe(self, nodes: Sequence[Node], wanted: Collection[str], now: float) -> None:
         """Record what each node does. `wanted` names those that jobs should soon use."""
@@ -104,6 +102,4 @@ class Maintenance:
             if funds.left:
                 granted = funding.grant_renewals(funds, needs.of_nodes(ledger, annex, now), wanted)
             ledger.record_promises(granted)
-        if not ledger.db.is_saved:
-            self.unsaved_ends |= granted
         return granted

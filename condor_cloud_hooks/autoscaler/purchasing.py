@@ -126,7 +126,7 @@ class Purchaser:
         if (hourly := self.market.prices.hourly(name, fixed_gib or system_gib)) is None:
             return None
         for_jobs_gib = fixed_gib - system_gib if fixed_gib else int((MAX_DISK_GIB - system_gib) / DISK_HEADROOM)
-        return Candidate.of(kind, SYSTEM_DISK_GIB + max(1, for_jobs_gib), hourly.current, hourly.highest)
+        return Candidate.of(kind, SYSTEM_DISK_GIB + max(1, for_jobs_gib), hourly.current)
 
 
 def _disk_gib(instance: Instance) -> int | None:

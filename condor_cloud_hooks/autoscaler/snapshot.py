@@ -22,6 +22,7 @@ from ..pool import queue, slots
 from ..pool.site import Site
 from ..pool.slots import INSTANCE_ID, OF_A_NODE
 from . import slot_ads
+from .affording import within_allowances
 from .nodes import Node, combine, free_size
 from .purchasing import Purchaser
 from .slot_ads import ExpectedAds
@@ -135,6 +136,7 @@ class Observer:
         more = _FOR_BUDGETS if self._ledger.budgets(self._request.name) else ()
         jobs = queue.read(now - burst_after_s if burst_after_s else None, more)
         waiting = demand.sort_out(jobs.groups, self._expected.match, now, self._limit_of, self._request.limit_s)
+        waiting = within_allowances(waiting, self._ledger, self._request.name, self._purchaser, now)
         return Snapshot(nodes, waiting, list(self._rooms(nodes, ads, waiting)), jobs.problems)
 
     def _learn_type(self, node: Node) -> None:

@@ -8,12 +8,15 @@ from dataclasses import replace
 
 from .. import atomic, clouds
 from ..annex import NEVER, SWEEP_LAG_S, AnnexError, Stop, format_duration, format_time
+from ..autoscaler import needs
 from ..clouds.errors import CloudError
 from ..condor import CondorError
 from ..launcher import arrival, budgets, lease, misfits
 from ..launcher import create as creating
 from ..ledger import settlement
+from ..ledger.autoscaler_state import AutoscalerState
 from ..ledger.budget import EACH, NO_BUDGET, Budget, Scope
+from ..ledger.database import LedgerError
 from ..ledger.ledger import Ledger, require_funds
 from ..pool import queue, tokens
 from ..pool.site import login
@@ -46,7 +49,7 @@ def create(options: Namespace) -> int:
         budgets.give(ledger, provider, site.user, request.name, options.budgets)
     try:
         outcome = creating.launch(provider, site, plan, ledger)
-    except CloudError as error:
+    except (CloudError, LedgerError) as error:
         raise AnnexError(f"{error}; `condor_cloud status {request.name}` shows anything that did start") from None
     ids = outcome.started.types
     if ids:
@@ -65,7 +68,12 @@ def create(options: Namespace) -> int:
 
 def extend(options: Namespace) -> int:
     annex = _annex(options)
-    extension = lease.extend(annex, options.duration, Ledger.open(load_site()))
+    ledger = Ledger.open(load_site())
+    try:
+        extension = lease.extend(annex, options.duration, ledger)
+    finally:
+        if ledger.budget(annex.name).dollars < NEVER:
+            say(f"{standing_line(ledger.standing(annex.name, time.time()))}.")
     for end, count in sorted(Counter(extension.ends.values()).items()):
         capped = ", the limit that --max-duration set at launch" if end < extension.asked else ""
         say(f"The lease of {count} instance(s) now ends at {format_time(end)}{capped}.")
@@ -116,7 +124,11 @@ def _check_budget(ledger: Ledger, annex: lease.Annex, plan: creating.LaunchPlan,
     if budget.dollars < NEVER:
         say(f"{standing_line(ledger.standing(name, now, budget))}.")
         need = (plan.highest_hourly_cost, now, now + plan.request.duration_s + SWEEP_LAG_S)
-        require_funds(ledger.funds(name, now, budget), name, [need])
+        funds = ledger.funds(name, now, budget)
+        if AutoscalerState(ledger.db, name, provider.region).summary():  # It will renew nodes for their running jobs.
+            for node in needs.of_nodes(ledger, name, now):
+                funds.take(node.highest_price, node.lease_end + SWEEP_LAG_S, node.surely_until + SWEEP_LAG_S)
+        require_funds(funds, name, [need])
 
 
 def _wait_for_nodes(annex: lease.Annex, ids: Collection[str]) -> int:

@@ -5,6 +5,7 @@ import time
 from argparse import Namespace
 
 from ..annex import NEVER, AnnexError
+from ..daemons import autoscalers
 from ..launcher import budgets
 from ..launcher.status import annex_instances
 from ..ledger import runs, settlement
@@ -27,6 +28,8 @@ def budget(options: Namespace) -> None:
         budgets.give(ledger, provider, site.user, name, options.budgets, options.move_here)
     else:
         ledger.claim(provider, site.user, name).check(has_budget=bool(ledger.budgets(name)))
+    if options.budgets and "budget" in autoscalers.wanted_commands(site.config).get(name, ""):
+        warn(f"the knob of {name}'s autoscaler gives a budget too, and sets it again at each restart: change it there")
     listed = annex_instances(provider, site.pool, site.user, name)
     if is_new and not listed:
         unknown = f"{site.user} has run no annex {name} that this ledger knows of"

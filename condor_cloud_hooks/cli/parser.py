@@ -93,7 +93,7 @@ def _scaling_commands(commands: Any) -> None:
 
 
 def _money_commands(commands: Any) -> None:
-    spend = _command(commands, "spend", "spend:spend", "show what was spent, and by whom", regional=True)
+    spend = _command(commands, "spend", "spend:spend", "show what was spent, and by whom")
     add = spend.add_argument
     add("name", nargs="?", type=values.name, metavar="NAME", help="default: every annex")
     add("--since", type=values.moment, metavar="WHEN", help="a date or a time in UTC, or a duration back from now")
@@ -102,6 +102,7 @@ def _money_commands(commands: Any) -> None:
     views = ("annex", "owner", "group", "type", "day", "job")
     add("--by", type=str.lower, choices=views, default="", help="default: by annex and owner")
     add("--json", action="store_true", help="print JSON")
+    add("--region", help=SUPPRESS)  # The ledger has every region.
 
     budget = _command(commands, "budget", "budget:budget", "show or set an annex's budgets", regional=True, name=True)
     _budget_options(budget)

@@ -12,7 +12,7 @@ from ..pool.jobs import accounting_group
 from . import runs
 from .budget import DAY_S, EACH, Budget, Scope, Span, Standing
 from .ledger import Ledger
-from .rows import Run
+from .rows import Lease, Run
 from .run_times import RunTime, RunTimes
 
 # A job is asked to leave while its budget still pays for this long, and is killed at the second mark.
@@ -160,3 +160,8 @@ class Allowances:
         sums = """SELECT owner, acct_group, total(dollars) FROM owner_charges
             WHERE annex = ? AND day >= ? AND day < ? GROUP BY owner, acct_group"""
         return self._db.query(sums, [self._annex, span.start / DAY_S, span.end / DAY_S])
+
+
+def price_per_cpu(leases: Sequence[Lease]) -> float:
+    """A job may start on any node, so the dearest counts."""
+    return max(((lease.price or 0) / max(1, lease.cpus) for lease in leases), default=0)

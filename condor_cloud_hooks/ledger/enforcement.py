@@ -13,7 +13,7 @@ from ..pool.classads import number, text
 from ..pool.jobs import IDLE, RUNNING
 from ..pool.site import Site
 from ..pool.start_limits import StartLimit
-from .allowances import VACATE_AHEAD_S, Allowance, Allowances, IdleJobs
+from .allowances import VACATE_AHEAD_S, Allowance, Allowances, IdleJobs, price_per_cpu
 from .budget import Scope
 from .ledger import Ledger
 from .rows import Lease, Run
@@ -82,7 +82,7 @@ def _read_queues(points: Sequence[AccessPoint]) -> _Queues:
 def _limits(
     annex: str, leases: Sequence[Lease], allowances: Allowances, queues: _Queues, times: RunTimes, now: float
 ) -> list[StartLimit]:
-    per_cpu = max((lease.price or 0) / max(1, lease.cpus) for lease in leases)
+    per_cpu = price_per_cpu(leases)
     wanting = [(machine, ad) for machine, ad in queues.idle if text(ad, "TargetAnnexName") in ("", annex)]
     idle = [
         IdleJobs.of(ad, ad["JobCount"], per_cpu * max(1, number(ad, "RequestCpus", 1.0)), times) for _, ad in wanting

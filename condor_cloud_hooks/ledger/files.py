@@ -4,12 +4,11 @@ import contextlib
 import fcntl
 import os
 import secrets
-import stat
 from pathlib import Path
 
 from ..annex import Knob
 from ..pool.site import Site
-from . import migration, schema
+from . import keeper, migration, schema
 from .database import Database, LedgerError
 
 FILE_NAME = "ledger.sqlite"
@@ -76,8 +75,7 @@ def _make_file(folder: Path) -> Path:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if not file.exists():
             file.touch(0o600)
-            if folder.stat().st_mode & stat.S_IWGRP:  # The site shares it.
-                file.chmod(0o660)
+            file.chmod(keeper.private_mode(folder))
     except OSError as error:
         raise LedgerError(
             f"the ledger {file} cannot be made ({error.strerror}): mend that, or set {Knob.STATE_DIR}"

@@ -45,6 +45,11 @@ class Keeper(NamedTuple):
         return self.id == other.id or self.place == other.place
 
 
+def private_mode(folder: Path) -> int:
+    """The mode of the ledger's files. A site may share the folder within a group."""
+    return 0o660 if folder.stat().st_mode & stat.S_IWGRP else 0o600
+
+
 def mark_folder(db: Database) -> None:
     """List the annexes that have budgets, where other logins can look them up by name. They see nothing else."""
     folder, names = db.file.parent, {name for (name,) in db.query("SELECT annex FROM budgets")}
@@ -57,8 +62,8 @@ def mark_folder(db: Database) -> None:
         if not mark.exists():
             mark.touch()
     if marks and folder.stat().st_uid == os.geteuid() == 0:
-        for file in folder.glob("ledger*.sqlite*"):  # Format 1 relied on the folder's mode.
-            file.chmod(stat.S_IMODE(file.stat().st_mode) & 0o660 if folder.stat().st_mode & stat.S_IWGRP else 0o600)
+        for file in (*folder.glob("*.sqlite*"), *folder.glob("*.lock")):  # Format 1 relied on the folder's mode.
+            file.chmod(private_mode(folder))
         folder.chmod(stat.S_IMODE(folder.stat().st_mode) | stat.S_IXGRP | stat.S_IXOTH)
 
 

@@ -112,8 +112,8 @@ def _convert_usage(db: Database, now: float) -> None:
             end = min(start + DAY_S, max(now, start + 1))
             for owner, dollars in by_owner.items():
                 price = dollars * weight / total * 3600 / (end - start)
-                job = f"#{EARLIER_JOBS}#{annex} {owner} {kind}"
-                run = Run(job, start, "", "", annex, kind, owner, "", "", 0, price, start, end, has_ended=True)
+                node = f"{annex} {owner} {kind}"  # It only has to be unique.
+                run = Run(EARLIER_JOBS, start, "", node, annex, kind, owner, "", "", 0, price, start, end, True)
                 charges.replace_run(None, run)
     charges.save()
 

@@ -11,6 +11,7 @@ from ..clouds.instance import Instance
 
 _MINIMUM_BILLED_S = {cloud.name: cloud.billing.minimum_billed_s for cloud in clouds.CLOUDS}
 UNKNOWN_TYPE = "(unknown)"
+_KEPT_TAGS = {*Tag} - {Tag.BUNDLE, Tag.COLLECTOR, Tag.LEDGER}
 
 
 class Location(NamedTuple):
@@ -88,7 +89,7 @@ class Lease(NamedTuple):
             zone=instance.zone,
             spot=instance.spot,
             cpus=instance.cpus,
-            tags=dict(instance.tags),
+            tags={key: value for key, value in instance.tags.items() if key in _KEPT_TAGS},
         )
 
     @property
@@ -161,7 +162,7 @@ class PendingLaunch(NamedTuple):
 class Run(NamedTuple):
     """One stay of a job on a node."""
 
-    # Its GlobalJobId and JobCurrentStartDate.
+    # CLUSTER.PROCESS, and its JobCurrentStartDate.
     job: str
     started_at: float
     access_point: str

@@ -18,13 +18,14 @@ from .rows import Lease, Run
 OVERLAP_S = 60
 # A job outlasts a vanished node by its job lease, and only then leaves a record.
 JOB_LEASE_S = 3600
+_BY_KEY = "instance = ? AND job = ? AND started_at = ? AND access_point = ?"
 
 
 def refresh(ledger: Ledger, site: Site, unless_within_s: float = 0) -> list[str]:
     """Enter what every access point knows of jobs on the ledger's nodes, and return the problems."""
     db, now = ledger.db, time.time()
-    read_at = db.value("SELECT runs_read_at FROM ledger")
-    if 0 <= now - read_at < unless_within_s or not _may_have_news(db, read_at):
+    is_fresh = 0 <= now - (db.value("SELECT max(read_until) FROM access_points") or 0) < unless_within_s
+    if is_fresh or not _may_have_news(db):
         return []
     points, problems = access_points.find(site)
     for point in points:
@@ -46,15 +47,16 @@ def record(ledger: Ledger, access_point: str, found: Sequence[JobRun], now: floa
     """Enter an access point's running jobs, and the runs that have ended since it was last read."""
     db = ledger.db
     with ledger.charging() as charges:
-        if now < (db.value("SELECT read_until FROM access_points WHERE name = ?", [access_point]) or 0):
-            return  # Another process has read it since.
+        read_until = db.value("SELECT read_until FROM access_points WHERE name = ?", [access_point]) or 0
+        if now < read_until <= time.time():  # Another process has read it since.
+            return
         count_from = db.value("SELECT runs_count_from FROM ledger")
         leases = ledger.leases({each.instance for each in found})
-        running = {(run.job, run.started_at): run for run in open_runs(db) if run.access_point == access_point}
+        running = {_key(run): run for run in open_runs(db) if run.access_point == access_point}
         # A run that is both in the queue and in the history has ended.
-        latest = {(x.job, x.started_at): x for x in sorted(found, key=lambda x: x.ended_at is not None)}
+        latest = {_key(each): each for each in sorted(found, key=lambda each: each.ended_at is not None)}
         for key, each in latest.items():
-            before = running.pop(key, None) or next(iter(db.select(Run, "job = ? AND started_at = ?", key)), None)
+            before = running.pop(key, None) or next(iter(db.select(Run, _BY_KEY, [*key, access_point])), None)
             if each.instance in leases and not (before and before.completed is not None):
                 charges.replace_run(before, _charged(each, access_point, leases[each.instance], count_from, now))
         for run in running.values():  # Its shadow left no record, so it pays up to when it was last seen.
@@ -73,6 +75,10 @@ def end_with_nodes(db: Database, charges: Charges, ended: Sequence[Lease]) -> No
 
 def open_runs(db: Database, annex: str | None = None) -> list[Run]:
     return db.select(Run, "has_ended = 0 AND annex = coalesce(?, annex)", [annex])
+
+
+def _key(run: Run | JobRun) -> tuple[str, str, float]:
+    return run.instance, run.job, run.started_at
 
 
 def _charged(run: JobRun, access_point: str, lease: Lease, count_from: float, now: float) -> Run:
@@ -97,7 +103,8 @@ def _charged(run: JobRun, access_point: str, lease: Lease, count_from: float, no
     )
 
 
-def _may_have_news(db: Database, read_at: float) -> bool:
+def _may_have_news(db: Database) -> bool:
+    read_at = db.value("SELECT runs_read_at FROM ledger")
     last_end = db.value("SELECT max(ended_at) FROM leases") or 0
     last_lease_end = db.value("SELECT max(max(lease_end, coalesce(seen_at, 0))) FROM leases WHERE ended_at IS NULL")
     latest = max(last_end, last_lease_end + SWEEP_LAG_S if last_lease_end else 0)

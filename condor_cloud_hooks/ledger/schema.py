@@ -28,10 +28,9 @@ CREATE TABLE runs (
     job TEXT, started_at REAL, access_point TEXT NOT NULL, instance TEXT NOT NULL, annex TEXT NOT NULL,
     type TEXT NOT NULL, owner TEXT NOT NULL, acct_group TEXT NOT NULL, command TEXT NOT NULL,
     max_runtime_s REAL NOT NULL, price REAL NOT NULL, charged_from REAL NOT NULL, charged_until REAL NOT NULL,
-    has_ended INTEGER NOT NULL, completed INTEGER, PRIMARY KEY (job, started_at)
+    has_ended INTEGER NOT NULL, completed INTEGER, PRIMARY KEY (instance, job, started_at, access_point)
 );
 CREATE INDEX runs_by_end ON runs (has_ended, charged_until, charged_from);
-CREATE INDEX runs_by_instance ON runs (instance);
 CREATE INDEX completed_runs ON runs (owner, command, charged_until) WHERE completed = 1;
 CREATE TABLE access_points (name TEXT PRIMARY KEY, read_until REAL NOT NULL);
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from .. import clouds, price_tags
 from ..annex import SWEEP_LAG_S, AnnexError, Tag, is_swept
@@ -33,6 +34,11 @@ _END_REASONS = {
 HighestPrice = Callable[[Instance], float | None]
 
 
+class Place(NamedTuple):
+    cloud: str
+    region: str
+
+
 def settle(
     ledger: Ledger,
     provider: Provider,
@@ -46,7 +52,7 @@ def settle(
     `adopt` names an annex that is about to get a budget here.
     """
     _adopt(ledger, provider, listed, adopt)
-    here = (provider.cloud.name, provider.region)
+    here = place_of(provider)
     leases = [each for each in ledger.open_leases() if (each.cloud, each.region) == here]
     launches = [each for each in ledger.pending_launches() if (each.cloud, each.region) == here]
     evidence = gathering.gather(provider, leases, launches, listed)
@@ -67,26 +73,39 @@ def settle_everywhere(
     ledger: Ledger, provider: Provider | None = None, listed: Sequence[Instance] = (), adopt: str = ""
 ) -> list[str]:
     """Settle every region that can be asked, and return what went wrong. A ledger that cannot be written is copied."""
-    rows: list[Lease | PendingLaunch] = [*ledger.open_leases(), *ledger.pending_launches()]
-    own = provider and (provider.cloud.name, provider.region)
-    problems = []
-    for name, region in sorted({(row.cloud, row.region) for row in rows} | ({own} if own else set())):
+    own, problems = provider and place_of(provider), []
+    for place in sorted(open_places(ledger) | ({own} if own else set())):
         try:
-            cloud = next(cloud for cloud in clouds.CLOUDS if cloud.name == name)
-            there, known = (
-                (provider, listed) if provider and (name, region) == own else (cloud.connect(region, None), ())
-            )
+            there, known = (provider, listed) if provider and place == own else (connect(place), ())
             try:
                 settle(ledger, there, known, adopt=adopt)
+            except LedgerBusy:
+                raise
             except LedgerError as error:
-                if isinstance(error, LedgerBusy):
-                    raise
                 problems.append(str(error))
                 ledger.db.use_copy()
                 settle(ledger, there, known, adopt=adopt)
         except AnnexError as error:
-            problems.append(f"the nodes in {region} count as running to their leases' ends, because {error}")
+            problems.append(why_unsettled(place, error))
     return problems
+
+
+def open_places(ledger: Ledger, annex: str | None = None) -> set[Place]:
+    places = """SELECT cloud, region FROM leases WHERE ended_at IS NULL AND annex = coalesce(:annex, annex)
+        UNION SELECT cloud, region FROM launches WHERE annex = coalesce(:annex, annex)"""
+    return set(map(Place._make, ledger.db.query(places, {"annex": annex})))
+
+
+def place_of(provider: Provider) -> Place:
+    return Place(provider.cloud.name, provider.region)
+
+
+def connect(place: Place) -> Provider:
+    return next(cloud for cloud in clouds.CLOUDS if cloud.name == place.cloud).connect(place.region, None)
+
+
+def why_unsettled(place: Place, error: AnnexError) -> str:
+    return f"the nodes in {place.region} count as running to their leases' ends, because {error}"
 
 
 def as_terminated(instances: Sequence[Instance]) -> list[Instance]:
@@ -102,12 +121,13 @@ def _adopt(ledger: Ledger, provider: Provider, listed: Sequence[Instance], also:
     own, pending = Keeper.of(ledger.db), {launch.id for launch in ledger.pending_launches()}
     kept_here = {name for (name,) in ledger.db.query("SELECT annex FROM budgets UNION SELECT annex FROM autoscalers")}
 
-    def belongs_here(instance: Instance) -> bool:
-        return instance.name in (also, *kept_here) or own.stands_for(
-            Keeper.parse(instance.tags.get(Tag.LEDGER, str(own)))
-        )
+    def is_new(instance: Instance) -> bool:
+        if instance.id in known or instance.tags.get(Tag.LAUNCH_ID) in pending:
+            return False
+        launched_through = Keeper.parse(instance.tags.get(Tag.LEDGER, str(own)))
+        return instance.name == also or instance.name in kept_here or own.stands_for(launched_through)
 
-    new = [x for x in named if x.id not in known and x.tags.get(Tag.LAUNCH_ID) not in pending and belongs_here(x)]
+    new = list(filter(is_new, named))
     returned = [x for x in listed if x.exists and x.id in known and known[x.id].end_reason == EndReason.UNLISTED]
     if new or returned:
         account = provider.account()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..annex import NEVER, format_time
-from ..pool.job_runs import job_id
 from . import runs
 from .budget import ALL_TIME, DAY_S, Span
 from .charges import by_day
@@ -146,7 +145,7 @@ class _Reader:
             each_run = f"""SELECT annex, {by}, access_point, owner, {clipped} FROM runs
                 WHERE {wanted} AND has_ended IN (0, 1) AND charged_until > :start AND charged_from < :end"""
             for annex, name, point, owner, dollars in self._db.query(each_run, self._values):
-                yield annex, (job_id(name), point, owner) if by == "job" else (name,), dollars
+                yield annex, (name, point, owner) if by == "job" else (name,), dollars
             return
         keys = "annex, owner, acct_group" + ", day" * (by == "day")
         sums = f"""SELECT annex, day, owner, acct_group, total(dollars) FROM owner_charges

@@ -47,17 +47,13 @@ class Candidate:
     size: Size
     arch: str
     price: float
-    # What a budget has to allow for: a spot price can rise.
-    highest_price: float
 
     @classmethod
-    def of(
-        cls, kind: InstanceType, disk_gib: int = MAX_DISK_GIB, price: float = 0, highest_price: float = 0
-    ) -> "Candidate":
+    def of(cls, kind: InstanceType, disk_gib: int = MAX_DISK_GIB, price: float = 0) -> "Candidate":
         """Take the system's share off the type's memory and off the disk."""
         disk_mib = max(0, disk_gib - SYSTEM_DISK_GIB) * 1024
         size = Size(kind.cpus, usable_memory_mib(kind.memory_mib), kind.gpus, disk_mib)
-        return cls(kind.name, size, kind.arch, price, highest_price or price)
+        return cls(kind.name, size, kind.arch, price)
 
 
 @dataclass(frozen=True)
@@ -77,8 +73,6 @@ class Limits:
     instances: float = math.inf
     cpus: float = math.inf
     hourly_cost: float = math.inf
-    # At the candidates' highest prices.
-    hourly_budget: float = math.inf
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from . import packing
 from .model import Candidate, Demand, Launch, Limits, Plan, Room, Size
 
-_LIMIT_NAMES = ("the limit on instances", "the limit on CPUs", "the limit on hourly cost", "the budget")
+_LIMIT_NAMES = ("the limit on instances", "the limit on CPUs", "the limit on hourly cost")
 _RESOURCE_NAMES = ("CPUs", "memory", "GPUs", "disk")
 # Past this many kinds of job, similar sizes are rounded up to one, which keeps the solver's time bounded.
 MAX_KINDS = 300
@@ -42,7 +42,7 @@ def plan(
     count = np.array([sum(left[index] for index in members) for members in kinds.values()], dtype=float)
     allowed = np.array([matching[types] for _, types in kinds]).T & (capacity[:, None] >= need[None]).all(axis=2)
     bounds = np.array(astuple(limits), dtype=float)
-    usage = np.array([(1, each.size.cpus, each.price, each.highest_price) for each in candidates])
+    usage = np.array([(1, each.size.cpus, each.price) for each in candidates])
     usage = usage[:, np.isfinite(bounds)]
     price = np.array([candidate.price for candidate in candidates])
     kept = _undominated(capacity, price, allowed, usage)
@@ -185,10 +185,8 @@ def _why_nothing_fits(enough: packing.Array) -> str:
 
 
 def _tightest_limit(launches: list[Launch], limits: Limits) -> str:
-    used = sum(
-        np.array((1, x.candidate.size.cpus, x.candidate.price, x.candidate.highest_price)) * x.count for x in launches
-    )
+    used = sum(np.array((1, x.candidate.size.cpus, x.candidate.price)) * x.count for x in launches)
     bounds = np.array(astuple(limits), dtype=float)
     # With nothing launched, the smallest limit for its unit is the likeliest cause.
-    slack = (bounds - used) / (used if launches else np.array((1, 2, 0.1, 0.1)))
+    slack = (bounds - used) / (used if launches else np.array((1, 2, 0.1)))
     return _LIMIT_NAMES[int(slack.argmin())]

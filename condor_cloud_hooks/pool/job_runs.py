@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import condor
@@ -10,13 +10,13 @@ from .access_points import AccessPoint
 from .classads import number, text
 from .jobs import accounting_group
 
-_ATTRIBUTES = """GlobalJobId RemoteHost User AcctGroup AccountingGroup Cmd MaxRuntime CpusProvisioned MachineAttrCpus0
-    RequestCpus JobCurrentStartDate EpochWriteDate ExitCode LastVacateTime""".split()  # noqa: SIM905
+_ATTRIBUTES = """ClusterId ProcId RemoteHost User AcctGroup AccountingGroup Cmd MaxRuntime CpusProvisioned
+    MachineAttrCpus0 RequestCpus JobCurrentStartDate EpochWriteDate ExitCode LastVacateTime""".split()  # noqa: SIM905
 _VACATED_AT_ONCE = 1000
 
 
 class JobRun(NamedTuple):
-    # Its GlobalJobId.
+    # CLUSTER.PROCESS
     job: str
     started_at: float
     ended_at: float | None
@@ -45,31 +45,28 @@ def read(point: AccessPoint, id_pattern: str, ended_since: float) -> list[JobRun
     runs = [_run(ad, slot_name, None) for ad in _ads(running)] + [
         _run(ad, slot_name, number(ad, "EpochWriteDate", 0.0)) for ad in _ads(ended)
     ]
-    return [run for run in runs if run.job and run.started_at and run.instance]
+    return [run for run in runs if run.started_at and run.instance]
 
 
-def vacate(point: AccessPoint, jobs: Collection[str], fast: bool) -> None:
-    """Send jobs, given by their GlobalJobId, back to the queue."""
-    ids = [job_id(job) for job in jobs]
+def vacate(point: AccessPoint, ids: Sequence[str], fast: bool) -> None:
+    """Send jobs back to the queue."""
     options = (*(("-addr", point.address) if point.address else ()), *(("-fast",) if fast else ()))
     for start in range(0, len(ids), _VACATED_AT_ONCE):
         condor.run("condor_vacate_job", *options, *ids[start : start + _VACATED_AT_ONCE])
 
 
-def job_id(global_id: str) -> str:
-    """Take CLUSTER.PROCESS from SCHEDD#CLUSTER.PROCESS#TIME."""
-    return global_id.rpartition("#")[0].rpartition("#")[2] or global_id.rpartition("#")[2]
-
-
 def _ads(output: str) -> list[dict[str, Any]]:
-    return list(json.loads(output.strip() or "[]", strict=False))
+    try:
+        return list(json.loads(output.strip() or "[]", strict=False))
+    except ValueError as error:
+        raise condor.CondorError(f"the list of jobs cannot be read: {error}") from None
 
 
 def _run(ad: dict[str, Any], slot_name: str, ended_at: float | None) -> JobRun:
     started_at, node = number(ad, "JobCurrentStartDate", 0.0), re.search(slot_name, text(ad, "RemoteHost"))
     cpus = (number(ad, name, 0.0) for name in ("MachineAttrCpus0", "CpusProvisioned", "RequestCpus"))
     return JobRun(
-        job=text(ad, "GlobalJobId"),
+        job=f"{number(ad, 'ClusterId', 0.0):.0f}.{number(ad, 'ProcId', 0.0):.0f}",
         started_at=started_at,
         ended_at=ended_at,
         completed=ad.get("ExitCode") == 0 and number(ad, "LastVacateTime", 0.0) < started_at,

@@ -183,7 +183,8 @@ def test_owners_and_groups_are_held_to_their_budgets_on_a_manual_annex(cloud, po
     wait_for("bob's limit", lambda: "bob@" in head.attempt(limits).stdout and running(head, "bob") == 1, period_s=1)
     wait_for("the other access point's limit", lambda: "physics." in second.attempt(limits).stdout, period_s=1)
     barred = pool.submit("true", ANNEX, "accounting_group = Physics.cms", access_point=second)
-    pool.submit("true", ANNEX, access_point=second).wait_until_done()
+    pool.submit("sleep 1", ANNEX, access_point=second).wait_until_done()
+    assert {"head", "second"} <= {row["access_point"] for row in spend(cloud, "--by job")["rows"]}
     assert (barred.slots, running(head, "bob")) == ([], 1)
 
     spent = standing(cloud, "a")["owners"]["bob"]["spent"]

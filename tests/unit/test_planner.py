@@ -23,9 +23,7 @@ SIZES = st.builds(
 TYPES = st.none() | st.frozensets(st.sampled_from([offer.type for offer in OFFERS]))
 DEMANDS = st.lists(st.builds(Demand, SIZES, st.integers(1, 5) | st.integers(1, 500), TYPES), max_size=6)
 ANY = st.just(math.inf)
-LIMITS = st.builds(
-    Limits, ANY | st.integers(-1, 9), ANY | st.integers(0, 99), ANY | st.floats(0, 9), ANY | st.floats(0, 9)
-)
+LIMITS = st.builds(Limits, ANY | st.integers(-1, 9), ANY | st.integers(0, 99), ANY | st.floats(0, 9))
 
 
 def job(cpus=1, memory_mib=1000, gpus=0, count=1):
@@ -50,7 +48,7 @@ def test_every_job_is_placed_once_where_it_fits_and_within_the_limits(demands, l
         assert placed + result.unplaced.get(index, (0,))[0] == demand.count
     assert len(bought(result)) <= max(0, limits.instances)
     assert sum(launch.count * launch.candidate.size.cpus for launch in result.launches) <= limits.cpus
-    assert result.hourly_cost <= min(limits.hourly_cost, limits.hourly_budget) + 1e-6
+    assert result.hourly_cost <= limits.hourly_cost + 1e-6
 
 
 @given(DEMANDS)

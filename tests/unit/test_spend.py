@@ -48,7 +48,7 @@ def add_node(ledger, id, start, end=None, price=1, annex="a", kind="t", cpus=4):
 
 
 def run(number, node, start, end=None, owner="bob@pool", group="", cpus=1, most_s=0):
-    return JobRun(f"ap#{number}.0#1", start, end, end is not None, node, owner, group, "/bin/x", cpus, most_s)
+    return JobRun(f"{number}.0", start, end, end is not None, node, owner, group, "/bin/x", cpus, most_s)
 
 
 def view(ledger, by, span=ALL_TIME, owner=None):
@@ -171,7 +171,7 @@ def test_flood_of_new_jobs_is_sent_back_before_it_costs_the_old_their_end(ledger
         ledger, "ap", [run(1, "i-1", NOW - HOUR, most_s=4 * HOUR), *(run(n, "i-1", NOW - 5) for n in (2, 3))], NOW
     )
     (allowance,) = Allowances(ledger, "a", NOW).all()
-    assert [[each.job for each in jobs] for jobs in allowance.to_vacate(NOW)] == [["ap#2.0#1", "ap#3.0#1"], []]
+    assert [[each.job for each in jobs] for jobs in allowance.to_vacate(NOW)] == [["2.0", "3.0"], []]
 
 
 @pytest.mark.parametrize(
