@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..condor import CondorError
@@ -13,22 +13,13 @@ from ..pool.classads import number, text
 from ..pool.jobs import IDLE, RUNNING
 from ..pool.site import Site
 from ..pool.start_limits import StartLimit
-from .allowances import VACATE_AHEAD_S, Allowance, Allowances, IdleJobs, price_per_cpu
+from .allowances import VACATE_AHEAD_S, Allowances, IdleJobs, price_per_cpu
 from .budget import Scope
 from .ledger import Ledger
 from .rows import Lease, Run
 from .run_times import RunTimes
 
-_ATTRIBUTES = [
-    "JobStatus",
-    "User",
-    "AcctGroup",
-    "AccountingGroup",
-    "Cmd",
-    "MaxRuntime",
-    "RequestCpus",
-    "TargetAnnexName",
-]
+_ATTRIBUTES = ("JobStatus", "User", "AcctGroup", "AccountingGroup", "Cmd", "MaxRuntime", "RequestCpus")
 _IDLE_ANNEX_JOBS = f"JobStatus == {IDLE} && (MayUseAWS =?= true || TargetAnnexName =!= undefined)"
 
 
@@ -72,7 +63,9 @@ def _read_queues(points: Sequence[AccessPoint]) -> _Queues:
         from ..pool import queue  # Late: most pools have no such budgets, and need no ClassAds here.
 
         with contextlib.suppress(CondorError):  # Its limited users then start nothing.
-            for ad in queue.job_ads(_IDLE_ANNEX_JOBS, [*_ATTRIBUTES, "MayUseAWS"], point.address, "-group-by"):
+            for ad in queue.job_ads(
+                _IDLE_ANNEX_JOBS, [*_ATTRIBUTES, "MayUseAWS", "TargetAnnexName"], point.address, "-group-by"
+            ):
                 queues.idle.append((point.machine, ad))
             for ad in queue.job_ads(f"JobStatus == {RUNNING}", ["JobStatus", "User"], point.address, "-group-by"):
                 queues.running[point.machine, text(ad, "User")] += ad["JobCount"]
@@ -90,28 +83,22 @@ def _limits(
     # No more can start than the annex has CPUs, however long the queue is.
     cpus = sum(max(1, lease.cpus) for lease in leases)
     admitted = allowances.admit([jobs._replace(amount=min(jobs.amount, cpus)) for jobs in idle])
-    tight = [allowance for _, allowance in admitted if allowance]
+    tight = {allowance.budget for _, allowance in admitted if allowance}
     # Jobs that are submitted before the next pass could take the whole annex.
     flood = sum(lease.price or 0 for lease in leases) * VACATE_AHEAD_S / 3600
     limits = []
     for allowance in allowances.all():
-        if any(allowance is each for each in tight) or allowance.standing(now).left < flood:
-            may_start: Counter[tuple[str, str]] = Counter()
+        budget = allowance.budget
+        if budget in tight or allowance.standing(now).left < flood:
+            owner, group = (budget.holder, "") if budget.scope is Scope.OWNER else ("", budget.holder)
+            limit, may_start = StartLimit(annex, owner, group, {}), Counter[tuple[str, str]]()
             for (machine, _), jobs, (count, _) in zip(wanting, idle, admitted, strict=True):
-                if any(allowance is each for each in allowances.of(jobs.owner, jobs.acct_group)):
+                if count and limit.applies_to(jobs.owner, jobs.acct_group):
                     may_start[machine, jobs.owner] += count
-            limits.append(_limit(annex, allowance, +may_start, queues.running))
+            for (machine, user), count in sorted(may_start.items()):
+                limit.most_running.setdefault(machine, {})[user] = queues.running[machine, user] + count
+            limits.append(limit)
     return limits
-
-
-def _limit(
-    annex: str, allowance: Allowance, may_start: Mapping[tuple[str, str], int], running: Counter[tuple[str, str]]
-) -> StartLimit:
-    most_running: dict[str, dict[str, int]] = {}
-    for (machine, user), count in sorted(may_start.items()):
-        most_running.setdefault(machine, {})[user] = running[machine, user] + count
-    holder, of_owner = allowance.budget.holder, allowance.budget.scope is Scope.OWNER
-    return StartLimit(annex, holder if of_owner else "", "" if of_owner else holder, most_running)
 
 
 def _vacate(points: Sequence[AccessPoint], leaving: Sequence[Run], fast: bool) -> None:

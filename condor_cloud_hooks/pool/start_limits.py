@@ -24,6 +24,11 @@ class StartLimit(NamedTuple):
     # By access point, then by user: none starts there while the user runs this many jobs anywhere. Others start none.
     most_running: dict[str, dict[str, int]]
 
+    def applies_to(self, owner: str, acct_group: str) -> bool:
+        if self.acct_group:
+            return f"{acct_group}.".startswith(f"{self.acct_group}.")
+        return f"{owner}@".startswith(f"{self.owner}@")
+
 
 def apply(own: Sequence[StartLimit], others: Sequence[StartLimit], machine: str) -> None:
     """Put the limits in force on this machine's schedd, if they have changed."""
