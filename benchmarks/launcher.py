@@ -15,7 +15,7 @@ def measure() -> Rows:
         yield "`--help`", f"{timed(lambda: head.run('for _ in $(seq 10); do condor_cloud --help; done')) / 10:.2f} s"
         ec2.listing_lag_s = 0
         for count in (1, 1000, 10_000):
-            ec2.records.clear()
+            cloud.forget_instances()
             tags = {
                 "AnnexName": "big",
                 "Pool": head.address,

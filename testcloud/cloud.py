@@ -92,6 +92,11 @@ class Cloud:
         found = [booting.result() for booting in list(self._booting.values())]
         return [each for each in found if annex is None or each.tags.get("htcondor:AnnexName") == annex]
 
+    def forget_instances(self) -> None:
+        """For scenarios that share a cloud. The ledgers go too, or they would still count those instances."""
+        self.aws.ec2.records.clear()
+        self.pool.head.run("rm -rf /home/*/.local/state/condor-cloud /var/lib/condor-cloud-ledger")
+
     def register_image(
         self, prepare: Prepare | None, name: str = "", arch: str = "x86_64", private: bool = False
     ) -> str:

@@ -29,11 +29,10 @@ def shared():
 @pytest.fixture
 def site(shared):
     aws, ec2 = shared.aws, shared.aws.ec2
-    ec2.records.clear()
+    shared.forget_instances()
     ec2.capacity, ec2.page_size, ec2.listing_lag_s, ec2.protected = {}, 1000, 0, set()
     ec2.template_lag_s, ec2.fleet_errors, ec2.fleet_errors_after = 0, [], 0
     aws.before_call = aws.after_call = lambda call: None
-    shared.pool.head.run("rm -rf /home/alice/.local/state /var/lib/condor-cloud-ledger")
     aws.calls.clear()
 
     def add(annex="a", user="alice", state="running", age_s=0, **tags):
@@ -49,6 +48,7 @@ def site(shared):
 
 
 def test_every_safety_setting_and_tag_is_in_the_launch_call(site):
+    began = time.time()
     assert (
         site.cli("create a --cpus 5 --instance-type c7g.xlarge,m6i.large --duration 2h --idle 1.5m --yes").returncode
         == 0
@@ -63,8 +63,8 @@ def test_every_safety_setting_and_tag_is_in_the_launch_call(site):
     assert site.ec2.moto.get_security_group_from_id(*settings["SecurityGroupIds"]).ingress_rules == []
     tags = {key.removeprefix("htcondor:"): value for key, value in first.tags.items()}
     assert (tags["Owners"], tags["LaunchedBy"], tags["IdleTimeout"]) == ("alice", "alice", "90")
-    assert parse_time(tags["LeaseExpires"]) == pytest.approx(time.time() + 7200, abs=30)
-    assert parse_time(tags["LeaseLimit"]) == pytest.approx(time.time() + 7 * 86400, abs=30)
+    assert began - 1 <= parse_time(tags["LeaseExpires"]) - 7200 <= time.time()
+    assert began - 1 <= parse_time(tags["LeaseLimit"]) - 7 * 86400 <= time.time()
     assert ("CreateTags" in [call.action for call in site.aws.calls], site.ec2.templates) == (False, {})
 
 
@@ -306,8 +306,9 @@ def test_condor_annex_script_runs_unchanged(site):
             -tag team physics -aws-user-data '#!/bin/sh' &&
         condor_annex -annex-name LiveDemo -duration 2 &&
         condor_annex -annex-name LiveDemo -status && condor_annex status"""
+    began = time.time()
     output = site.cloud.pool.head.run(f"export AWS_ENDPOINT_URL={site.aws.endpoint}\n{script}", "alice")
     (record,) = site.ec2.records.values()
     assert (record.tags["htcondor:IdleTimeout"], record.tags["team"], output.count(record.id)) == ("3600", "physics", 2)
-    assert parse_time(record.tags["htcondor:LeaseExpires"]) == pytest.approx(time.time() + 7200, abs=30)
+    assert began - 1 <= parse_time(record.tags["htcondor:LeaseExpires"]) - 7200 <= time.time()
     assert {call.key for call in site.aws.calls if call.address == site.cloud.pool.head.address} == {"alice"}

@@ -27,7 +27,7 @@ def shared():
 @pytest.fixture
 def cloud(shared):
     aws, policies = shared.aws, dict(shared.aws.policies)
-    aws.ec2.records.clear()
+    shared.forget_instances()
     aws.ec2.listing_lag_s, aws.ec2.withdrawn = 0, set()
     yield shared
     vars(aws.account).update(vars(Account()))
