@@ -35,7 +35,7 @@ def refresh(ledger: Ledger, site: Site, unless_within_s: float = 0) -> list[str]
         try:
             found = job_runs.read(point, INSTANCE_ID_PATTERN, since - OVERLAP_S)
         except CondorError as error:
-            problems.append(f"the jobs of {point.machine} are not charged up to now, because {error}")
+            problems.append(f"the jobs of {point.machine} are not charged up to now, because {str(error).rstrip('.')}")
         else:
             record(ledger, point.machine, found, now)
     if not problems:

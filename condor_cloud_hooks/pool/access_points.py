@@ -10,8 +10,8 @@ from .site import Site
 class AccessPoint(NamedTuple):
     machine: str
     # Both are empty for this machine's.
-    name: str = ""
     address: str = ""
+    version: str = ""
 
 
 def find(site: Site) -> tuple[list[AccessPoint], list[str]]:
@@ -20,8 +20,11 @@ def find(site: Site) -> tuple[list[AccessPoint], list[str]]:
     has_schedd = "SCHEDD" in site.config.get("DAEMON_LIST", "").upper().replace(",", " ").split()
     points = [AccessPoint(own)] if has_schedd else []
     try:
-        ads = slots.query("schedd", "true", ["Machine", "Name", "MyAddress"])
+        ads = slots.query("schedd", "true", ["Machine", "Name", "MyAddress", "CondorVersion"])
     except CondorError as error:
         return points, [f"other access points cannot be found, because {error}"]
     others = (ad for ad in ads if not (has_schedd and ad.get("Machine") == own))
-    return [*points, *(AccessPoint(ad.get("Machine", ad["Name"]), ad["Name"], ad["MyAddress"]) for ad in others)], []
+    return [
+        *points,
+        *(AccessPoint(ad.get("Machine", ad["Name"]), ad["MyAddress"], ad.get("CondorVersion", "")) for ad in others),
+    ], []

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,8 +41,7 @@ def read(point: AccessPoint, id_pattern: str, ended_since: float) -> list[JobRun
         f'regexp("{slot_name}", RemoteHost) =?= true',
     )
     running = condor.run("condor_q", *(("-address", point.address) if point.address else ()), "-allusers", *asked)
-    history = ("condor_history", *(("-name", point.name) if point.name else ()), "-epochs")
-    ended = condor.run(*history, "-since", f"EpochWriteDate < {ended_since:.0f}", *asked)
+    ended = _epoch_history(point, "-since", f"EpochWriteDate < {ended_since:.0f}", *asked)
     runs = [_run(ad, slot_name, None) for ad in _ads(running)] + [
         _run(ad, slot_name, number(ad, "EpochWriteDate", 0.0)) for ad in _ads(ended)
     ]
@@ -53,6 +53,21 @@ def vacate(point: AccessPoint, ids: Sequence[str], fast: bool) -> None:
     options = (*(("-addr", point.address) if point.address else ()), *(("-fast",) if fast else ()))
     for start in range(0, len(ids), _VACATED_AT_ONCE):
         condor.run("condor_vacate_job", *options, *ids[start : start + _VACATED_AT_ONCE])
+
+
+def _epoch_history(point: AccessPoint, *options: str) -> str:
+    """A schedd's name need not resolve, and given only an address the tool would read the wrong history.
+
+    So another machine's schedd is passed off as this one's, whose address and version the tool reads from a file.
+    """
+    if not point.address:
+        return condor.run("condor_history", "-epochs", *options)
+    name = "schedd@elsewhere"
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(point.address, point.version, sep="\n", file=file, flush=True)
+        knobs = {"NAME": name, "ADDRESS_FILE": file.name, "SUPER_ADDRESS_FILE": file.name, "DAEMON_AD_FILE": "/absent"}
+        as_own = {f"_CONDOR_SCHEDD_{knob}": value for knob, value in knobs.items()}
+        return condor.run("condor_history", "-name", name, "-epochs", *options, env=as_own)
 
 
 def _ads(output: str) -> list[dict[str, Any]]:

@@ -183,8 +183,13 @@ def test_owners_and_groups_are_held_to_their_budgets_on_a_manual_annex(cloud, po
     wait_for("bob's limit", lambda: "bob@" in head.attempt(limits).stdout and running(head, "bob") == 1, period_s=1)
     wait_for("the other access point's limit", lambda: "physics." in second.attempt(limits).stdout, period_s=1)
     barred = pool.submit("true", ANNEX, "accounting_group = Physics.cms", access_point=second)
+    # Only the history can tell of a job that comes and goes while no one looks.
+    head.run("pkill -STOP -f '[d]aemons.accountant'")
     pool.submit("sleep 1", ANNEX, access_point=second).wait_until_done()
-    assert {"head", "second"} <= {row["access_point"] for row in spend(cloud, "--by job")["rows"]}
+    wait_for("the job to leave the queue", lambda: not running(second, "alice"))
+    head.run("pkill -CONT -f '[d]aemons.accountant'")
+    wait_for("its charge", lambda: "second" in [row["access_point"] for row in spend(cloud, "--by job")["rows"]])
+    assert "Warning" not in cloud.cli("spend").stderr
     assert (barred.slots, running(head, "bob")) == ([], 1)
 
     spent = standing(cloud, "a")["owners"]["bob"]["spent"]
