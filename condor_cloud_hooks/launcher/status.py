@@ -154,9 +154,10 @@ def _as_listed(instance: Instance, where: Location, now: float) -> Lease:
 
 
 def _money(ledger: Ledger, name: str, rows: list[Row], in_ledger: Container[str], now: float) -> AnnexMoney:
-    ever = ledger.standing(name, now, NO_BUDGET)
+    standing = ledger.standing(name, now)
+    ever = ledger.standing(name, now, NO_BUDGET) if standing.budget.period else standing
     cost = total([ever.spent, *(row.cost for row in rows if row.id not in in_ledger or row.cost is None)])
-    return AnnexMoney(cost, ever.is_bound or any(row.cost_is_upper_bound for row in rows), ledger.standing(name, now))
+    return AnnexMoney(cost, ever.is_bound or any(row.cost_is_upper_bound for row in rows), standing)
 
 
 def _phase(instance: Instance, node: slots.PoolNode | None, pool_known: bool, now: float) -> tuple[Phase, str]:
