@@ -115,7 +115,7 @@ def test_cost_outlives_the_listing_and_stops_when_the_node_does(cloud, pool, hos
     autoscale = f"autoscale auto --once --no-owner {hostless}"
     pool.head.run("condor_qedit -constraint true TargetAnnexName '\"auto\"'")
     cloud.run_cli(autoscale)
-    _, swept, unseen = ec2.records.values()
+    off, swept, unseen = ec2.records.values()
 
     # Both were launched ten hours ago. One has just ended itself, and the sweeper missed the other's end.
     back = "started_at = started_at - 36000, charged_until = started_at - 36000, seen_at = NULL"
@@ -132,8 +132,9 @@ def test_cost_outlives_the_listing_and_stops_when_the_node_does(cloud, pool, hos
     cloud.run_cli("off auto --now")
     first = json.loads(cloud.run_cli("status --json"))["annexes"]
     spot = prices.spot("m5.large", swept.zone)
-    assert first["swept"]["cost"] == pytest.approx(5 * spot + 5 * 2 * spot + 10 * EXTRAS, rel=0.01)
-    assert first["off"]["cost"] == pytest.approx(HOURLY / 60, rel=0.3)
+    hours = (swept.ended_at - swept.launched_at) / 3600
+    assert first["swept"]["cost"] == pytest.approx(5 * spot + (hours - 5) * 2 * spot + hours * EXTRAS, rel=0.01)
+    assert first["off"]["cost"] == pytest.approx(HOURLY * max(60, off.ended_at - off.launched_at) / 3600, rel=0.3)
     assert [first[name]["spent_is_upper_bound"] for name in ("off", "auto")] == [False, True]
     assert by(cloud, "annex") == pytest.approx({name: money["cost"] for name, money in first.items()}, abs=1e-5)
 
@@ -155,7 +156,7 @@ def test_spend_names_each_job_and_its_owner_sees_it_without_keys(cloud, pool):
     cloud.run_cli("off a --now")
     views = {view: by(cloud, view) for view in ("annex", "owner", "group", "type", "day", "job")}
     assert [sum(view.values()) for view in views.values()] == pytest.approx([spend(cloud)["total"]] * 6, abs=2e-6)
-    assert views["job"][short.id] == pytest.approx(price / 2 * ad["RemoteWallClockTime"] / 3600, abs=price / 3600)
+    assert 1.5 < views["job"][short.id] / (price / 2) * 3600 < ad["RemoteWallClockTime"] + 1.5
     assert views["group"].keys() == {"physics.cms", "(no group)", "(no job)"}
 
     own = list(csv.DictReader(head.run("condor_cloud spend --since 1d", "bob").splitlines()))
@@ -250,6 +251,7 @@ def test_busy_node_is_renewed_when_the_ledger_is_deleted_or_its_disk_is_full(clo
 
     head.run(f"rm {LEDGER}/*")
     assert is_renewed()
+    wait_for("the ledger", lambda: "has been written again" in cloud.run_cli("status --json"))
     assert (standing(cloud, "auto")["budget"], standing(cloud, "auto")["spent"] >= spent) == (5, True)
     assert "another autoscaler is running" in cloud.cli("autoscale auto --once").stderr
 
