@@ -171,24 +171,23 @@ def _place(provider: Provider, ledger: Ledger, order: Order, pending: PendingLau
     except CloudError as error:
         ledger.record_launch(pending.id, [], is_whole=not isinstance(error, Unanswered))
         raise
-    offers, leases = {offer.type.name: offer for offer in order.offers}, []
-    for id, name in started.types.items():
-        offer = offers[name]
-        leases.append(
-            pending.lease_of(
-                Instance(
-                    id=id,
-                    type=name,
-                    state=InstanceState.PENDING,
-                    launched_at=pending.started_at,
-                    cpus=offer.type.cpus,
-                    spot=order.spot,
-                    tags=order.tags_for(offer),
-                )
-            )
-        )
+    offers = {offer.type.name: offer for offer in order.offers}
+    leases = [pending.lease_of(_as_ordered(id, order, offers[name], pending)) for id, name in started.types.items()]
     ledger.record_launch(pending.id, leases, is_whole=not any(isinstance(x, Unanswered) for x in started.errors))
     return started
+
+
+def _as_ordered(id: str, order: Order, offer: Offer, pending: PendingLaunch) -> Instance:
+    """What is known of a new instance before it is listed."""
+    return Instance(
+        id=id,
+        type=offer.type.name,
+        state=InstanceState.PENDING,
+        launched_at=pending.started_at,
+        cpus=offer.type.cpus,
+        spot=order.spot,
+        tags=order.tags_for(offer),
+    )
 
 
 def why_not_more(provider: Provider, started: Started) -> str:
