@@ -34,7 +34,7 @@ _END_REASONS = {
 HighestPrice = Callable[[Instance], float | None]
 
 
-class Place(NamedTuple):
+class CloudRegion(NamedTuple):
     cloud: str
     region: str
 
@@ -90,21 +90,21 @@ def settle_everywhere(
     return problems
 
 
-def open_places(ledger: Ledger, annex: str | None = None) -> set[Place]:
+def open_places(ledger: Ledger, annex: str | None = None) -> set[CloudRegion]:
     places = """SELECT cloud, region FROM leases WHERE ended_at IS NULL AND annex = coalesce(:annex, annex)
         UNION SELECT cloud, region FROM launches WHERE annex = coalesce(:annex, annex)"""
-    return set(map(Place._make, ledger.db.query(places, {"annex": annex})))
+    return set(map(CloudRegion._make, ledger.db.query(places, {"annex": annex})))
 
 
-def place_of(provider: Provider) -> Place:
-    return Place(provider.cloud.name, provider.region)
+def place_of(provider: Provider) -> CloudRegion:
+    return CloudRegion(provider.cloud.name, provider.region)
 
 
-def connect(place: Place) -> Provider:
+def connect(place: CloudRegion) -> Provider:
     return next(cloud for cloud in clouds.CLOUDS if cloud.name == place.cloud).connect(place.region, None)
 
 
-def why_unsettled(place: Place, error: AnnexError) -> str:
+def why_unsettled(place: CloudRegion, error: AnnexError) -> str:
     return f"the nodes in {place.region} count as running to their leases' ends, because {error}"
 
 
