@@ -154,6 +154,8 @@ class Autoscaler:
                 if after.total() < before.total():
                     return Counter({"jobs are starting, so the next pass decides": after.total()})
                 first, plan = second, self._plan(second)
+            elif self._state.health().halted:  # By ends that another command had entered before the first snapshot.
+                plan = self._plan(second)
         why = plan.waiting
         for launch, purchase in plan.launches:
             jobs_each = sum(launch.jobs.values())
