@@ -150,12 +150,10 @@ class Autoscaler:
             self._list_instances()
             second = self._take_snapshot()
             before, after = first.shortage(), second.shortage()
-            if after != before:  # Jobs are arriving or starting: buy what both snapshots lacked.
-                if after.total() < before.total():
-                    return Counter({"jobs are starting, so the next pass decides": after.total()})
-                first, plan = second, self._plan(second)
-            elif self._state.health().halted:  # By ends that another command had entered before the first snapshot.
-                plan = self._plan(second)
+            if after.total() < before.total():
+                return Counter({"jobs are starting, so the next pass decides": after.total()})
+            # The new listing may also have stopped the launches, or changed what the limits leave.
+            first, plan = second, self._plan(second)
         why = plan.waiting
         for launch, purchase in plan.launches:
             jobs_each = sum(launch.jobs.values())

@@ -9,6 +9,7 @@ from testcloud.waiting import wait_for
 # on the promised times themselves.
 SLACK_S = 5
 OPEN = 'AnnexState == "Open"'
+LEDGER = "/var/lib/condor-cloud-ledger"
 ANNEX = "+MayUseAWS = True"
 # Runs until it is told to leave, and takes its time then.
 SAVES_STATE = "trap 'date +%s.%N > state; sleep 3; echo saved >> state; exit 1' TERM; touch state; sleep 600 & wait"
@@ -60,3 +61,8 @@ def give_root_aws_settings(cloud):
     head = cloud.pool.head
     head.write("/root/.aws/config", f"[default]\nregion = us-east-1\nendpoint_url = {cloud.aws.endpoint}\n")
     head.write("/root/.aws/credentials", "[default]\naws_access_key_id = root\naws_secret_access_key = secret\n")
+
+
+def change_roots_ledger(cloud, script):
+    run = f"import sqlite3, sys; sqlite3.connect('{LEDGER}/ledger.sqlite', timeout=60).executescript(sys.stdin.read())"
+    cloud.pool.head.run(f'python3 -c "{run}"', stdin=script)

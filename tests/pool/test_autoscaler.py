@@ -1,6 +1,7 @@
 """The autoscaler on a real pool. Where only its decisions matter, instances boot no host."""
 
 import csv
+import itertools
 import json
 import time
 from collections import Counter
@@ -11,7 +12,7 @@ from condor_cloud_hooks.annex import parse_time
 from testcloud.aws.records import Record
 from testcloud.cloud import Cloud
 from testcloud.waiting import wait_for
-from tests.pool.support import ANNEX, FIREWALL, OPEN, give_root_aws_settings
+from tests.pool.support import ANNEX, FIREWALL, OPEN, change_roots_ledger, give_root_aws_settings
 
 SMALL = "--instance-type m5.large"
 
@@ -236,6 +237,19 @@ def test_nodes_that_never_join_stop_the_launches(cloud, pool):
     status = wait_for("the halt", lambda: "launches are stopped" in (text := cloud.run_cli("status")) and text, 150, 3)
     assert ("never joined the pool" in status, "is unreachable" in status) == (True, True)
     assert launched(cloud).total() <= 5
+
+
+def test_halt_that_comes_with_the_last_listing_stops_the_planned_launch(cloud, pool, once):
+    once()
+    pool.submit("true", ANNEX)
+    listings = itertools.count(1)
+
+    def halt_at_the_second_listing(call):
+        if call.action == "DescribeInstances" and next(listings) == 2:
+            change_roots_ledger(cloud, "UPDATE autoscalers SET halted = 'its nodes did no work'")
+
+    cloud.aws.before_call = halt_at_the_second_listing
+    assert ("launches are stopped" in once(), launched(cloud)) == (True, {})
 
 
 def test_backfill_retires_idle_nodes_first_and_lets_jobs_finish(cloud, pool):

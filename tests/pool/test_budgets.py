@@ -9,9 +9,8 @@ import pytest
 from testcloud.aws import prices, schedule
 from testcloud.cloud import Cloud
 from testcloud.waiting import wait_for
-from tests.pool.support import ANNEX, OPEN, both_versions, give_root_aws_settings
+from tests.pool.support import ANNEX, LEDGER, OPEN, both_versions, change_roots_ledger, give_root_aws_settings
 
-LEDGER = "/var/lib/condor-cloud-ledger"
 SMALL = "--instance-type m5.large"
 # An m5.large with its default disk and its address.
 EXTRAS = 30 * 0.08 / 720 + 0.005
@@ -42,11 +41,6 @@ def spend(cloud, options=""):
 
 def by(cloud, view):
     return {row[view]: row["dollars"] for row in spend(cloud, f"--by {view}")["rows"]}
-
-
-def sql(cloud, script):
-    run = f"import sqlite3, sys; sqlite3.connect('{LEDGER}/ledger.sqlite', timeout=60).executescript(sys.stdin.read())"
-    cloud.pool.head.run(f'python3 -c "{run}"', stdin=script)
 
 
 def on_a_terminal(host, command, user="root"):
@@ -94,7 +88,7 @@ def test_launch_of_unknown_outcome_stays_reserved_and_a_refused_one_does_not(clo
     aws.after_call = lambda call: call.action == "CreateFleet" and head.attempt("pkill -KILL -x condor_cloud")
     cloud.cli(create)
     aws.after_call = lambda call: None
-    sql(cloud, "UPDATE launches SET started_at = started_at - 200, lease_end = lease_end - 200")
+    change_roots_ledger(cloud, "UPDATE launches SET started_at = started_at - 200, lease_end = lease_end - 200")
     assert "is left: raise the budget" in cloud.cli(create).stderr
     pool.submit("true", '+TargetAnnexName = "other"')
     assert "Launching 1" in cloud.run_cli(f"autoscale other --once --no-owner {hostless}")
@@ -119,8 +113,10 @@ def test_cost_outlives_the_listing_and_stops_when_the_node_does(cloud, pool, hos
 
     # Both were launched ten hours ago. One has just ended itself, and the sweeper missed the other's end.
     back = "started_at = started_at - 36000, charged_until = started_at - 36000, seen_at = NULL"
-    sql(cloud, f"UPDATE leases SET {back}, cost = 0 WHERE ended_at IS NULL; DELETE FROM annexes WHERE annex != 'off';")
-    sql(cloud, "DELETE FROM node_charges WHERE annex != 'off'")
+    change_roots_ledger(
+        cloud, f"UPDATE leases SET {back}, cost = 0 WHERE ended_at IS NULL; DELETE FROM annexes WHERE annex != 'off';"
+    )
+    change_roots_ledger(cloud, "DELETE FROM node_charges WHERE annex != 'off'")
     swept.launched_at -= 36000
     ec2.spot_steps.append((swept.launched_at + 18000, 2))
     del ec2.records[unseen.id]
