@@ -31,7 +31,7 @@ USER_DATA_DONE_MARK = "/run/condor-cloud-user-data-done"
 CONDOR_ARCH = {"x86_64": "X86_64", "arm64": "aarch64"}
 
 NAME_PATTERN = r"[A-Za-z0-9._-]{1,64}"
-_USER_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._@-]{0,127}"
+USER_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._@-]{0,127}"
 _COLLECTOR_PATTERN = r"([A-Za-z0-9][A-Za-z0-9._-]{0,252}|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(\?sock=[A-Za-z0-9_.-]+)?"
 _SECONDS_PER_UNIT = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _LONGEST_DURATION_S = 3650 * 86400
@@ -126,7 +126,7 @@ def parse_name(text: str) -> str:
 
 def parse_users(text: str) -> tuple[str, ...]:
     users = tuple(user for user in re.split(r"[, ]+", text) if user)
-    if not users or not all(re.fullmatch(_USER_PATTERN, user) for user in users):
+    if not users or not all(re.fullmatch(USER_PATTERN, user) for user in users):
         raise BadValue.of(text, "a list of users: write user names, separated by commas or spaces")
     return users
 

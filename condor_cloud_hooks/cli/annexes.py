@@ -20,9 +20,8 @@ from ..ledger.database import LedgerError
 from ..ledger.ledger import Ledger, require_funds
 from ..pool import queue, tokens
 from ..pool.site import login
-from .budget import standing_line
 from .common import confirm, connect, launch_fields, load_site, machine_request, read_config_dir
-from .output import dollars, progress, say, warn
+from .output import dollars, progress, say, standing_line, warn
 
 
 def create(options: Namespace) -> int:

@@ -4,16 +4,16 @@ import json
 import time
 from argparse import Namespace
 
-from ..annex import NEVER, AnnexError
+from ..annex import AnnexError
 from ..daemons import autoscalers
 from ..launcher import budgets
 from ..launcher.status import annex_instances
 from ..ledger import runs, settlement
 from ..ledger.allowances import Allowances
-from ..ledger.budget import EACH, Scope, Standing
+from ..ledger.budget import EACH, Scope
 from ..ledger.ledger import Ledger
 from .common import connect, load_site
-from .output import at_most, dollars, printable, say, warn
+from .output import say, standing_line, warn
 
 
 def budget(options: Namespace) -> None:
@@ -54,13 +54,3 @@ def budget(options: Namespace) -> None:
         say(f"Each {each.scope} without a budget of their own has {each}")
     for standing in holders:
         say(standing_line(standing))
-
-
-def standing_line(standing: Standing) -> str:
-    budget = standing.budget
-    whose = "" if budget.scope is Scope.ANNEX else f" for the {budget.scope} {printable(budget.holder)}"
-    reserved = dollars(None if standing.reserved == NEVER else standing.reserved)
-    figures = f"spent {at_most(standing.spent, standing.is_bound)}, reserved {reserved}"
-    if budget.dollars == NEVER:
-        return f"No budget: {figures}, no limit on what is left"
-    return f"Budget of {budget}{whose}: {figures}, left {dollars(standing.left)}"

@@ -6,6 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..annex import NEVER
+from ..ledger.budget import Scope, Standing
+
 # rich takes over a millisecond for each row, and a longer table has scrolled away before anyone reads it.
 MAX_RICH_ROWS = 200
 
@@ -86,6 +89,16 @@ def dollars(amount: float | None) -> str:
 
 def at_most(amount: float | None, is_bound: bool) -> str:
     return "<=" * (is_bound and amount is not None) + dollars(amount)
+
+
+def standing_line(standing: Standing) -> str:
+    budget = standing.budget
+    whose = "" if budget.scope is Scope.ANNEX else f" for the {budget.scope} {printable(budget.holder)}"
+    reserved = dollars(None if standing.reserved == NEVER else standing.reserved)
+    figures = f"spent {at_most(standing.spent, standing.is_bound)}, reserved {reserved}"
+    if budget.dollars == NEVER:
+        return f"No budget: {figures}, no limit on what is left"
+    return f"Budget of {budget}{whose}: {figures}, left {dollars(standing.left)}"
 
 
 def printable(text: str) -> str:

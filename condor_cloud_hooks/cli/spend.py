@@ -16,9 +16,8 @@ from ..ledger.budget import ALL_TIME, Span, Standing
 from ..ledger.ledger import Ledger
 from ..ledger.statement import NO_JOB, VIEWS, VIEWS_OF_NODES, SpendQuery, Statement, StatementLine
 from ..pool.site import Site
-from .budget import standing_line
 from .common import load_site
-from .output import Table, say, show, warn
+from .output import Table, say, show, standing_line, warn
 
 NOT_COUNTED = "data transfer, checkpoint storage, image fees, pool hosts and tax"
 _CSV_DIGITS, _JSON_DIGITS = 4, 6

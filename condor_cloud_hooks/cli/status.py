@@ -12,9 +12,8 @@ from ..launcher.consoles import Consoles
 from ..launcher.status import Phase, Report, Row, report
 from ..ledger.autoscaler_state import AutoscalerState
 from ..ledger.ledger import Ledger
-from .budget import standing_line
 from .common import connect, load_site
-from .output import Caution, Part, Table, at_most, printable, show, watch
+from .output import Caution, Part, Table, at_most, printable, show, standing_line, watch
 
 WATCH_PERIOD_S = 10
 _HEADER = ("INSTANCE", "TYPE", "STATE", "JOBS", "LEASE", "COST", "REASON")

@@ -6,11 +6,10 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
-from ..annex import NEVER, BadValue
+from ..annex import NEVER, USER_PATTERN, BadValue
 
 DAY_S = 86400
 _DOLLARS = r"\$?(\d{1,9}\.?\d*|\.\d+)"
-_NAME = r"[A-Za-z0-9_][A-Za-z0-9._@-]{0,127}"
 # In place of a holder's name: each owner, or each group, that has no budget of their own.
 EACH = ""
 
@@ -106,7 +105,7 @@ def parse_dollars(text: str) -> float:
 
 def parse(text: str, scope: Scope) -> Budget:
     """Read [NAME=]DOLLARS[/PERIOD], or [NAME=]none. Only an owner's or a group's budget has a name."""
-    pattern = rf"(?:({_NAME}) ?= ?)?(?i:none|{_DOLLARS}(?: ?/ ?(day|week|month))?)"
+    pattern = rf"(?:({USER_PATTERN}) ?= ?)?(?i:none|{_DOLLARS}(?: ?/ ?(day|week|month))?)"
     match = re.fullmatch(pattern, text.strip(), re.ASCII)
     if not match or (match[1] and scope is Scope.ANNEX):
         named = "" if scope is Scope.ANNEX else f"; for one {scope}, put NAME= before it"

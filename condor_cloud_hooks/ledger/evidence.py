@@ -55,10 +55,10 @@ def _add_recorded_ends(
 
     def lacks_an_end(lease: Lease) -> bool:
         listed = found.get(lease.id)
-        was_away = now > (lease.seen_at or lease.started_at) + FRESH_S
+        was_away = now > lease.known_alive_at + FRESH_S
         return was_away and (listed is None or not (listed.exists or listed.ended_at))
 
-    wanted = [(lease.user, (lease.seen_at or lease.started_at) - FRESH_S) for lease in leases if lacks_an_end(lease)]
+    wanted = [(lease.user, lease.known_alive_at - FRESH_S) for lease in leases if lacks_an_end(lease)]
     wanted += [(launch.user, launch.started_at) for launch in launches if now > launch.started_at + FRESH_S]
     ours = evidence.looked_for
     for user, since in dict(sorted(wanted, reverse=True)).items():

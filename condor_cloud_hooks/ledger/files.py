@@ -59,14 +59,10 @@ def follow_file(db: Database) -> bool:
             return False
     with contextlib.closing(open_file(db.file.parent)) as found:
         # One with another id was started at $0, by a command that found none. One with ours is a backup.
-        if was_lost := ledger_id(found) != ledger_id(db):
+        if was_lost := keeper.Keeper.of(found).id != keeper.Keeper.of(db).id:
             db.save_over(found)
     db.reopen()
     return was_lost
-
-
-def ledger_id(db: Database) -> str:
-    return str(db.value("SELECT id FROM ledger"))
 
 
 def _make_file(folder: Path) -> Path:

@@ -19,10 +19,6 @@ if TYPE_CHECKING:
     from ..clouds.provider import Provider
 
 
-class KeptElsewhere(AnnexError):
-    """Another ledger keeps the annex's budget."""
-
-
 class Keeper(NamedTuple):
     id: str
     # HOST:FOLDER
@@ -82,7 +78,7 @@ class Claim:
         move = f"`condor_cloud budget {self._name} --move-here --budget DOLLARS`"
         for keeper in keepers:
             if not self._own.stands_for(keeper):
-                raise KeptElsewhere(
+                raise AnnexError(
                     f"the annex {self._name} has a budget in another ledger, {printable(keeper.place)}: run this as "
                     f"that ledger's login on that machine. If that ledger is gone for good, run {move}"
                 )
@@ -106,7 +102,7 @@ class Claim:
         for folder in self._neighbours:
             if os.path.exists(_mark(folder, self._name)):
                 how = "without sudo" if os.geteuid() == 0 else "with sudo"
-                raise KeptElsewhere(
+                raise AnnexError(
                     f"the annex {self._name} has a budget in another ledger, {folder}: "
                     f"run this {how}, or use another name"
                 )

@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -170,13 +170,11 @@ class Ledger:
             self.db.save(PendingLaunch, [launch])
             self.note_user(launch.annex, launch.user)
 
-    def record_launch(self, launch_id: str, started: Iterable[Lease], is_whole: bool) -> None:
+    def record_launch(self, launch_id: str, started: Sequence[Lease], is_whole: bool) -> None:
         """Enter what a launch is known to have started. If that is the whole of it, the rest of its money is free."""
-        started = list(started)
-        with self.db.transaction():
-            charges, known = Charges(self.db), self.leases([lease.id for lease in started])
+        with self.charging() as charges:
+            known = self.leases([lease.id for lease in started])
             new = [charges.keep(lease) for lease in started if lease.id not in known]
-            charges.save()
             dollars = sum(lease.highest_price or 0 for lease in new)
             less = "instances = instances - ?, highest_price = max(0, highest_price - ?)"
             self.db.query(f"UPDATE launches SET {less} WHERE id = ?", [len(new), dollars, launch_id])
@@ -185,8 +183,9 @@ class Ledger:
     def reserve_until(self, annex: str, ends: Mapping[str, float]) -> None:
         """Reserve leases up to their new ends, by id. A shortened one stays reserved, as the node may not see it."""
         with self.db.transaction():
-            leases = [lease for lease in self.leases(ends).values() if lease.ended_at is None]
-            if self.budgets(annex) and (unknown := ends.keys() - self.leases(ends).keys()):
+            known = self.leases(ends)
+            leases = [lease for lease in known.values() if lease.ended_at is None]
+            if self.budgets(annex) and (unknown := ends.keys() - known.keys()):
                 raise OverBudget(f"{min(unknown)} is not yet in the ledger, so its budget cannot be checked: try again")
             needs = [(each.highest_price, each.reserved_until, ends[each.id] + SWEEP_LAG_S) for each in leases]
             require_funds(self.funds(annex, time.time()), annex, [need for need in needs if need[2] > need[1]])
@@ -223,7 +222,7 @@ class Ledger:
 
 def is_unseen(lease: Lease, now: float) -> bool:
     """Whether an open lease's cost so far rests on the guess that its node still runs."""
-    return lease.missing_since is not None or now > (lease.seen_at or lease.started_at) + FRESH_S
+    return lease.missing_since is not None or now > lease.known_alive_at + FRESH_S
 
 
 def require_funds(funds: Funds, annex: str, needs: Sequence[tuple[float | None, float, float]]) -> None:

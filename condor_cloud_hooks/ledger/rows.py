@@ -97,6 +97,10 @@ class Lease(NamedTuple):
         return self.lease_end + SWEEP_LAG_S
 
     @property
+    def known_alive_at(self) -> float:
+        return self.seen_at or self.started_at
+
+    @property
     def latest_end(self) -> float:
         """When it has ended by, as far as is known."""
         if self.ended_at is not None:

@@ -205,7 +205,7 @@ def _settle_listed(charges: Charges, lease: Lease, instance: Instance, evidence:
 
 
 def _settle_unlisted(charges: Charges, cloud: Cloud, lease: Lease, evidence: Evidence) -> Lease:
-    now, last_known = evidence.at, lease.seen_at or lease.started_at
+    now, last_known = evidence.at, lease.known_alive_at
     if now < last_known or (lease.seen_at is None and now < lease.started_at + PROVED_AFTER_S):
         return lease  # Another command has seen it since, or the listing is late.
     since = lease.missing_since or now

@@ -24,8 +24,8 @@ class JobGroup:
 
     def concurrency_limits(self) -> Counter[str]:
         """How much of each concurrency limit one such job takes."""
-        text = self.ad.eval("ConcurrencyLimits") if "ConcurrencyLimits" in self.ad else ""
-        found = re.findall(r"(\w[\w.]*)(?::(\d+(?:\.\d*)?))?", text.lower() if isinstance(text, str) else "")
+        text = classads.text(self.ad, "ConcurrencyLimits")
+        found = re.findall(r"(\w[\w.]*)(?::(\d+(?:\.\d*)?))?", text.lower())
         return Counter({name: float(amount or 1) or 1 for name, amount in found})
 
 
