@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import cast
 
 from condor_cloud_hooks.annex import Tag
+from condor_cloud_hooks.autoscaler import renewal
 from condor_cloud_hooks.autoscaler.maintenance import Maintenance
 from condor_cloud_hooks.autoscaler.nodes import Node
 from condor_cloud_hooks.clouds.instance import Instance, InstanceState
@@ -80,7 +81,7 @@ def _renewals_s(ledger: Ledger) -> list[float]:
             whose = (f"user{number % 5}@pool", "", "/home/user/analysis")
             charges.replace_run(None, Run(id, now, "ap", id, "annex0", "t0", *whose, 0, 1, now, now))
             instance = Instance(id=id, type="t0", state=InstanceState.RUNNING, cpus=2, launched_at=now, tags=tags)
-            nodes.append(Node(instance, [{"AnnexState": "Open"}]))
+            nodes.append(Node(instance, busy=True))
     provider = cast(Provider, SimpleNamespace(region="region", set_tag=lambda *_: None))
     maintenance = Maintenance(provider, ledger, "annex0", lambda _: None, dry_run=False)
-    return [timed(lambda: maintenance.maintain([node], 0, time.time())) for node in nodes]
+    return [timed(lambda: maintenance.renew([node], renewal.to_renew([node], now), time.time())) for node in nodes]

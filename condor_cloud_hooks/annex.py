@@ -104,12 +104,22 @@ class Knob(StrEnum):
     REGION = "CLOUD_ANNEX_REGION"
     USER = "CLOUD_ANNEX_USER"
     CHECKPOINT_URL = "CLOUD_ANNEX_CHECKPOINT_URL"
+    AUTOSCALE = "CLOUD_ANNEX_AUTOSCALE"
+    ALERT_COMMAND = "CLOUD_ANNEX_ALERT_COMMAND"
     STATE_DIR = "CLOUD_ANNEX_STATE_DIR"
 
 
 class Stop(StrEnum):
     DRAIN = "drain"
     EVICT = "evict"
+
+
+class Hold(StrEnum):
+    """What keeps an annex's autoscaler from launching until `resume`."""
+
+    NONE = ""
+    PAUSED = "paused"
+    OFF = "off"
 
 
 class State(StrEnum):

@@ -4,6 +4,7 @@ The tools always match the daemons, and the bindings from PyPI may be years newe
 ordinary user to a daemon without channel binding, and can read the config differently: see test_bindings.py.
 """
 
+import json
 import math
 import os
 import re
@@ -11,6 +12,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from .annex import AnnexError
 
@@ -40,6 +42,14 @@ def run(*command: str, stdin: str = "", timeout_s: float = TOOL_TIMEOUT_S, env: 
     if done.returncode:
         raise CondorError(f"{command[0]} failed: {' '.join((done.stderr or done.stdout).split())[:400]}")
     return done.stdout
+
+
+def parse_json(output: str) -> list[dict[str, Any]]:
+    """Read the ads that a tool prints with -json. An expression comes as text: /Expr(...)/."""
+    try:
+        return list(json.loads(output.strip() or "[]", strict=False))
+    except ValueError as error:
+        raise CondorError(f"the list of ads cannot be read: {error}") from None
 
 
 def as_submitter(folder: Path) -> tuple[str, ...]:

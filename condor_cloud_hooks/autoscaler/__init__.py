@@ -1,1 +1,1 @@
-"""The autoscaler: a snapshot of the pool, then a plan, then launches."""
+"""The autoscaler: a snapshot of the pool and the cloud, then a pure `decide`, then the calls that it asks for."""

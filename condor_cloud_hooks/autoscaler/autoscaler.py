@@ -1,214 +1,258 @@
-"""One pass of the autoscaler: take a snapshot, maintain the running nodes, plan, launch. It may die at any point."""
+"""One pass of the autoscaler: take a snapshot, decide, act. It may die at any point."""
 
 import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ..annex import Tag, format_duration
+from ..annex import AnnexError
+from ..clouds.errors import CloudError
 from ..clouds.provider import Provider
 from ..clouds.request import Request
 from ..condor import CondorError
-from ..launcher import budgets, create
+from ..launcher import holds
 from ..ledger import runs
 from ..ledger.budget import Budget
 from ..ledger.database import LedgerBusy, LedgerError
-from ..ledger.ledger import OverBudget
-from ..ledger.run_times import RunTimes
-from ..planner.demand import Waiting
-from ..planner.model import Limits
+from ..ledger.rows import EndReason, Lease
+from ..pool import lost_nodes
 from ..pool.site import Site
-from . import needs
-from .affording import Affording, FundedPlan
+from . import alerts, funding, predictions, refusals, trials
+from .alerts import Alerts
 from .bookkeeping import Bookkeeping
-from .funding import Purse
+from .decide import decide
+from .explaining import Explainer
+from .job_observer import JobObserver, QueueView
+from .launching import Launcher
 from .maintenance import Maintenance
-from .nodes import Node
-from .purchasing import REFRESH_S, Purchaser
-from .snapshot import Observer, Snapshot
+from .node_observer import NodeObserver, PoolView
+from .purchasing import Purchaser
+from .reporting import Reporter
+from .snapshot import Actions, Rules, Snapshot
 
-LISTING_PERIOD_S = 10
+LISTING_PERIOD_S, HOLD_PERIOD_S, SWEEPER_PERIOD_S = 10, 60, 30
 # A job is still idle for a moment after it has claimed its slot, so a shortage counts only if it lasts this long.
 SECOND_SNAPSHOT_S = 1
+MARKET_WAIT_S = 5
+# So many launches in a row have met an error that should pass by itself.
+PASSING_REFUSALS_TOLD = 6
 
 
 @dataclass(frozen=True)
-class Rules:
-    limits: Limits
-    budgets: Sequence[Budget] = ()
-    total_cpus: float = math.inf
-    burst_after_s: float = 0
+class Mode:
+    # A single pass waits for all that it needs, and finishes all that it starts.
+    once: bool = False
     dry_run: bool = False
-    resume: bool = False
+
+
+class Look(NamedTuple):
+    snapshot: Snapshot
+    decision: Actions
+    pool: PoolView
+    queue: QueueView | None
 
 
 class Autoscaler:
     def __init__(
-        self, provider: Provider, site: Site, request: Request, rules: Rules, say: Callable[[str], None]
+        self,
+        provider: Provider,
+        site: Site,
+        request: Request,
+        rules: Rules,
+        budgets: Sequence[Budget],
+        mode: Mode,
+        log: Callable[[str], None],
     ) -> None:
-        self._provider, self._site, self._request, self._rules, self._print = provider, site, request, rules, say
-        self._books = Bookkeeping(provider, site, request.name, rules.budgets, rules.dry_run)
-        self._ledger, self._state = self._books.ledger, self._books.state
-        if rules.resume:
-            self._state.resume()
-        self._maintenance = Maintenance(provider, self._ledger, request.name, self._say, rules.dry_run)
-        self._platform = provider.cloud.platform
-        self._others_cpus = 0
-        self._said_waiting: dict[str, int] | None = None
-        self._load_market()
+        self._provider, self._site, self._annex, self._rules, self._mode = provider, site, request.name, rules, mode
+        self._books = Bookkeeping(provider, site, request.name, budgets, mode.dry_run)
+        ledger, self.state = self._books.ledger, self._books.state
+        self._ledger = ledger
+        self.reporter = Reporter(self.state, site.user, provider.region, log)
+        self.purchaser = Purchaser(provider, site, request)
+        self._nodes = NodeObserver(provider, site, request.name, ledger)
+        self._jobs = JobObserver(provider, request, rules, ledger)
+        self._maintenance = Maintenance(provider, ledger, request.name, self.reporter.say, mode.dry_run)
+        self._launcher = Launcher(provider, site, ledger, self.state, self.purchaser, self.reporter)
+        self._explainer, self._alerts = Explainer(request.name, log), Alerts(site, ledger, self.state, log)
+        self._done_at: dict[str, float] = {}
+        self._others_cpus, self._is_out_of_money = 0, False
+        self._cloud_problem: CloudError | None = None
 
-    def run_pass(self) -> None:
+    @property
+    def has_nodes(self) -> bool:
+        return bool(self._ledger.open_leases(self._annex))
+
+    def run_pass(self) -> AnnexError | None:
+        """Return what keeps it from launching, if anything does."""
         self._books.check_claim()
         try:
             if self._books.follow_file():
-                self._say(f"The ledger {self._ledger.db.file} was deleted, and has been written again.")
-            with self._books.turn():
-                self._run_full_pass()
+                self.reporter.say(f"The ledger {self._ledger.db.file} was deleted, and has been written again.")
+            problem = self._run_full_pass()
         except LedgerError as error:
-            if isinstance(error, LedgerBusy) or self._rules.dry_run:
+            if isinstance(error, LedgerBusy) or self._mode.dry_run:
                 raise
             self._renew_by_a_copy()
             raise LedgerError(f"{error}. Until then busy nodes are renewed, and nothing is launched") from error
-        for problem in self._books.settle_other_regions():
-            self._say(f"{problem}.", once=True)
-        if time.monotonic() > self._purchaser.loaded_at + REFRESH_S:
-            self._load_market()
+        for unsettled in self._books.settle_other_regions():
+            self.reporter.say(f"{unsettled}.", once=True)
+        return problem
 
-    def _run_full_pass(self) -> None:
+    def _run_full_pass(self) -> AnnexError | None:
         self._books.catch_up()
-        if time.monotonic() > self._listed_at + LISTING_PERIOD_S:
-            self._list_instances()
-        snapshot, ours = self._look_after_nodes()
-        left, absorbed = snapshot.absorption
-        self._maintenance.observe(ours, absorbed, time.time())
-        self._lift_reservations(ours, snapshot.waiting)
+        self.purchaser.refresh()
+        if not self.purchaser.is_ready:
+            self._look_after_nodes(with_queue=False)
+            self.purchaser.refresh(None if self._mode.once else MARKET_WAIT_S)
+        look = self._look_after_nodes(with_queue=True)
         self._books.stake_claim()  # After the renewals, which must not depend on it.
-        why = snapshot.waiting.excluded + Counter({"a free or booting node will take them": sum(absorbed.values())})
-        self._explain(why + (self._launch_for(snapshot) if any(left) else Counter()))
+        if look.decision.launches:
+            look = self._launch_if_still_short(look)
+        refusal = self._launcher.error if look.decision.launches or time.time() < self._launcher.pause.until else None
+        problem = self.purchaser.problem or look.pool.collector_problem or self._cloud_problem or refusal
+        self._report(look, problem)
+        return problem
 
     def _renew_by_a_copy(self) -> None:
         """No command can reserve money in a ledger that cannot be written, so a copy and our own renewals tell all."""
         with self._ledger.db.copy_in_use():
             self._books.catch_up()
-            self._list_instances()
             try:
-                self._look_after_nodes()
+                self._look_after_nodes(with_queue=False, lists=True)
             finally:
-                leases = self._ledger.open_leases(self._request.name)
+                leases = self._ledger.open_leases(self._annex)
                 self._books.unsaved_ends |= {lease.id: lease.lease_end for lease in leases}
 
-    def _look_after_nodes(self) -> tuple[Snapshot, list[Node]]:
-        if self._ledger.budgets(self._request.name):
+    def _look_after_nodes(self, with_queue: bool, lists: bool = False) -> Look:
+        """Take a snapshot, decide, and do all but launch."""
+        if self._is_due("listing", 0 if lists else LISTING_PERIOD_S):
+            self._ask_the_cloud(reads_hold=lists or self._is_due("hold", HOLD_PERIOD_S))
+        if self._ledger.budgets(self._annex):
             runs.refresh(self._ledger, self._site, unless_within_s=LISTING_PERIOD_S)
-        try:
-            snapshot = self._take_snapshot()
-        except CondorError:
-            self._maintain(self._observer.nodes([], []))
-            raise
-        return snapshot, self._maintain(snapshot.nodes)
-
-    def _load_market(self) -> None:
-        self._purchaser = Purchaser(self._provider, self._site, self._request, self._ledger)
-        self._observer = Observer(self._provider, self._site, self._request, self._ledger, self._purchaser)
-        self._listed_at = -math.inf
-
-    def _take_snapshot(self) -> Snapshot:
-        snapshot = self._observer.snapshot(self._rules.burst_after_s)
-        for problem in snapshot.problems:
-            self._say(f"{problem}.", once=True)
-        return snapshot
-
-    def _list_instances(self) -> None:
-        observer = self._observer
-        observer.list_instances()
-        self._listed_at = time.monotonic()
-        if self._rules.total_cpus < math.inf:
-            self._others_cpus = sum(
-                each.cpus for each in self._provider.running_instances() if not observer.is_ours(each)
-            )
-        self._maintenance.handle_ends(time.time())
-
-    def _maintain(self, nodes: list[Node]) -> list[Node]:
-        ours = [node for node in nodes if self._observer.is_ours(node.instance) and not node.is_presumed]
-        in_region = self._others_cpus + sum(node.instance.cpus for node in ours)
-        self._maintenance.maintain(ours, in_region - self._rules.total_cpus, time.time())
-        return ours
-
-    def _lift_reservations(self, ours: list[Node], waiting: Waiting) -> None:
-        """Open a node to any job once the jobs that it was bought for have started, or gone."""
-        sizes = {each.size[:3] for each in waiting.demands}
-        done = [node for node in ours if node.slots and node.instance.tags.get(Tag.RESERVATION, "none") != "none"]
-        done = [node for node in done if not node.awaited or node.awaited[0][0][:3] not in sizes]
-        self._maintenance.tag([node.instance for node in done], Tag.RESERVATION, "none")
-
-    def _launch_for(self, first: Snapshot) -> Counter[str]:
-        """Launch for the jobs that lack room, and count those that still wait, by the reason."""
-        plan = self._plan(first)
-        if plan.launches:
-            time.sleep(SECOND_SNAPSHOT_S)
-            self._list_instances()
-            second = self._take_snapshot()
-            before, after = first.shortage(), second.shortage()
-            if after.total() < before.total():
-                return Counter({"jobs are starting, so the next pass decides": after.total()})
-            # The new listing may also have stopped the launches, or changed what the limits leave.
-            first, plan = second, self._plan(second)
-        why = plan.waiting
-        for launch, purchase in plan.launches:
-            jobs_each = sum(launch.jobs.values())
-            started = self._buy(self._purchaser.order(launch, purchase, first.waiting), jobs_each)
-            why["a node is being launched for them"] += started * jobs_each
-            why[f"{self._platform} started too few"] += (launch.count - started) * jobs_each
-        return +why
-
-    def _plan(self, snapshot: Snapshot) -> FundedPlan:
-        (left, _), request, now = snapshot.absorption, self._request, time.time()
-        if halted := self._state.health().halted:
-            reason = f"launches are stopped, as {halted}; mend that, then add --resume"
-            return FundedPlan([], Counter({reason: sum(left)}))
-        if not self._purchaser.available():
-            reason = f"{self._platform} has no capacity or quota for any type at present"
-            return FundedPlan([], Counter({reason: sum(left)}))
-        ours = [node.instance for node in snapshot.nodes if self._observer.is_ours(node.instance)]
-        cpus, most = sum(each.cpus for each in ours), self._rules.limits
-        limits = Limits(
-            instances=most.instances - len(ours),
-            cpus=min(most.cpus, self._rules.total_cpus - self._others_cpus) - cpus,
-            hourly_cost=most.hourly_cost - sum(self._purchaser.price(each) for each in ours),
+        memory, pool, stock = self.state.memory(), self._nodes.look(), self.purchaser.stock
+        ended = self._nodes.ended(memory)
+        has_run_jobs = self._nodes.has_run_jobs(ended, memory)
+        knows_all = with_queue and self.purchaser.is_ready and not pool.collector_problem
+        queue = self._jobs.look(pool, stock, memory) if stock and knows_all else None
+        snapshot = Snapshot(
+            self._rules,
+            memory,
+            pool.nodes,
+            has_run_jobs,
+            self._nodes.complaints(memory, has_run_jobs) if queue else {},
+            self._others_cpus,
+            knows_ads=not pool.collector_problem,
+            prospects=queue.prospects if queue else None,
+            hold=self._why_no_launch(),
         )
-        funds = self._ledger.funds(request.name, now)
-        running = needs.of_nodes(self._ledger, request.name, now) if funds.left else []
-        purse = Purse(funds, running, limits.hourly_cost, request.duration_s, len(request.owners) != 1, now)
-        affording = Affording(self._purchaser, snapshot.waiting, limits, purse, RunTimes(self._ledger.db))
-        return affording.plan(left)
+        now = time.time()
+        decision = decide(snapshot, now)
+        short = self._maintenance.renew(pool.nodes, decision.renew, now)
+        self._is_out_of_money |= bool(short)
+        self._maintenance.drain(pool.nodes, decision.drain | short)
+        self._maintenance.unreserve(pool.nodes, decision.unreserve)
+        self.state.remember(memory, decision.memory)
+        self._see_off([lease for lease in ended if (lease.annex, lease.user) == (self._annex, self._site.user)])
+        if predictions.has_recovered(memory, decision.memory):
+            self._alerts.clear(alerts.LAUNCHES_FAIL)
+        return Look(snapshot, decision, pool, queue)
 
-    def _buy(self, order: create.LaunchPlan, jobs_each: int) -> int:
-        request, offer = order.request, order.offers[0]
-        what = f"{request.amount} {offer.type.name} for {request.amount * jobs_each} job(s)"
-        lease = format_duration(request.duration_s)
-        terms = f"${offer.price:.3f} an hour each, {offer.disk_gib} GiB of disk, a lease of {lease}"
-        self._say(f"{'Would launch' if self._rules.dry_run else 'Launching'} {what}: {terms}.")
-        if self._rules.dry_run:
-            return request.amount
-        budgets.require_accountant(self._ledger.budgets(request.name))
+    def _ask_the_cloud(self, reads_hold: bool) -> None:
+        """If it fails, nodes are renewed by the last listing and the ledger."""
+        self._nodes.catalog = self.purchaser.stock.catalog if self.purchaser.stock else None
         try:
-            outcome = self._purchaser.buy(order)
-        except OverBudget as error:  # A manual launch came in between.
-            self._say(f"Not launched: {error}.")
-            return 0
-        if outcome.shortfall:
-            self._say(f"Only {outcome.amount} started, because {outcome.shortfall}. Other types are used for a while.")
-        return outcome.amount
+            self._nodes.list_instances()
+            if self._rules.total_cpus < math.inf:
+                self._others_cpus = self._nodes.others_cpus()
+            if reads_hold or self._cloud_problem:
+                holds.refresh(self._provider, self._site.user, self.state)
+            self._cloud_problem = None
+        except CloudError as error:
+            self._cloud_problem = error
 
-    def _explain(self, why: Counter[str]) -> None:
-        if why != self._said_waiting:
-            self._state.set_waiting(why)
-            self._said_waiting = dict(why)
-            for line in [f"{count} job(s) wait: {reason}." for reason, count in why.items()] or ["No annex job waits."]:
-                self._print(line)
+    def _why_no_launch(self) -> str:
+        if held := holds.reason(self.state.health().hold, self._annex):
+            return held
+        if problem := self.purchaser.problem or self._cloud_problem:
+            return f"nothing can be launched: {problem}"
+        return self._launcher.pause.reason if time.time() < self._launcher.pause.until else ""
 
-    def _say(self, decision: str, once: bool = False) -> None:
-        if not (once and [text for _, text in self._state.decisions()[-1:]] == [decision]):
-            self._print(decision)
-            self._state.add_decision(decision)
+    def _see_off(self, ended: Sequence[Lease]) -> None:
+        for lease in ended:
+            self.reporter.say(f"{lease.id} has ended.")
+        # A node that is only missing from the listing may still run its jobs.
+        gone = [lease.id for lease in ended if lease.end_reason != EndReason.UNLISTED]
+        if gone and not self._mode.dry_run:
+            try:
+                lost_nodes.requeue_jobs_of(gone)
+            except CondorError as error:
+                self.reporter.say(f"Any jobs that were there wait out their job lease, as {error}.")
+
+    def _launch_if_still_short(self, first: Look) -> Look:
+        with self._books.turn():
+            time.sleep(SECOND_SNAPSHOT_S)
+            second = self._look_after_nodes(with_queue=True, lists=True)
+            decision, prospects = second.decision, second.snapshot.prospects
+            if not prospects:
+                return second
+            if decision.lacking < first.decision.lacking:
+                self._launcher.put_off(decision, "jobs are starting, so the next pass decides")
+            elif self._mode.dry_run:
+                self._launcher.describe(decision, prospects)
+            else:
+                self._launcher.launch(decision, prospects)
+        return second
+
+    def _report(self, look: Look, problem: AnnexError | None) -> None:
+        now, decision, queue = time.time(), look.decision, look.queue
+        why = sum(decision.why, Counter[str]())
+        with self._ledger.db.transaction():
+            self.state.update(looked_at=now, problem=str(problem or ""))
+            if queue or self.purchaser.is_ready:  # Until then peers wait for its first bids.
+                self.state.set_bids(decision.bids, now if queue else 0)
+        for each in queue.problems if queue else ():
+            self.reporter.say(f"{each}.", once=True)
+        if queue:
+            self.reporter.set_waiting(why)
+        else:
+            self.reporter.forget_waiting()
+        if self._mode.dry_run:
+            return
+        if queue:
+            self._explainer.explain(queue, decision.why, decision.bids, look.pool.schedds, wait=self._mode.once)
+        self._alert(look, why, now)
+
+    def _alert(self, look: Look, why: Counter[str], now: float) -> None:
+        error, pause = self._launcher.error, self._launcher.pause
+        if self.purchaser.stock and self._is_due("sweeper", SWEEPER_PERIOD_S):
+            try:
+                self._provider.require_sweeper()
+                self._alerts.clear(alerts.NO_SWEEPER)
+            except CloudError:  # That says nothing about it.
+                pass
+            except AnnexError as missing:
+                self._alerts.report(alerts.NO_SWEEPER, str(missing))
+        causes = [
+            *predictions.failures(self.state.memory()),
+            *(each for each in why if each.startswith(trials.ALL_REFUSED)),
+        ]
+        lasting = (
+            error
+            if error and (not refusals.passes_by_itself(error) or pause.in_a_row >= PASSING_REFUSALS_TOLD)
+            else None
+        )
+        causes += [str(each) for each in (lasting, self.purchaser.problem) if each and "sweeper" not in str(each)]
+        if causes:
+            self._alerts.report(alerts.LAUNCHES_FAIL, causes[0])
+        has_nodes = any(node.is_ours for node in look.snapshot.nodes) or bool(look.decision.launches)
+        is_stuck = why[funding.BUDGET_REACHED] > 0 and not has_nodes
+        if self._is_due("budgets", 0 if is_stuck or self._is_out_of_money else LISTING_PERIOD_S):
+            self._alerts.check_budgets(is_stuck or self._is_out_of_money, now)
+            self._is_out_of_money = False
+
+    def _is_due(self, task: str, period_s: float) -> bool:
+        if is_due := time.monotonic() >= self._done_at.get(task, -math.inf) + period_s:
+            self._done_at[task] = time.monotonic()
+        return is_due

@@ -6,6 +6,9 @@ import math
 import os
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import tenacity
 
 from ..annex import AnnexError
 from ..clouds.errors import CloudError
@@ -21,6 +24,10 @@ from ..pool.site import Site
 HANDOVER_S = 20
 CLAIM_PERIOD_S = 60
 OTHER_REGIONS_PERIOD_S = 300
+# A launch is in the ledger before its call is made, so one that hangs need not be waited for.
+TURN_WAIT_S = 20
+# `status` holds an autoscaler's lock for an instant, to see whether it runs.
+OWN_LOCK_WAIT_S = 1
 
 
 class Bookkeeping:
@@ -55,7 +62,7 @@ class Bookkeeping:
     def catch_up(self) -> None:
         """Write what the ledger lacks: at first the options' budgets, and later the renewals that it could not take."""
         if not self._is_enrolled:
-            self.state.enrol()
+            self.state.update(bid_at=time.time())
             self.ledger.set_budgets(self._annex, self._given)
         if self.unsaved_ends:
             self.ledger.record_promises(self.unsaved_ends)
@@ -82,24 +89,27 @@ class Bookkeeping:
         return problems
 
     def turn(self) -> contextlib.AbstractContextManager[bool]:
-        """Autoscalers take turns, and so see each other's launches."""
-        return self._lock("pass", wait=True)
+        """Autoscalers take turns at launching, and so see each other's launches."""
+        return self._lock(self.ledger.db.file.with_name("pass.lock"), TURN_WAIT_S)
 
     def _take_own_lock(self) -> None:
         self._held.close()
-        if not self._held.enter_context(self._lock(f"{self._provider.region}-{self._annex}", wait=False)):
+        if not self._held.enter_context(self._lock(self.state.lock_file, OWN_LOCK_WAIT_S)):
             raise AnnexError(f"another autoscaler is running for the annex {self._annex}: stop that one first")
 
     @contextlib.contextmanager
-    def _lock(self, name: str, wait: bool) -> Iterator[bool]:
+    def _lock(self, path: Path, wait_s: float) -> Iterator[bool]:
         if self._dry_run:
             yield True
             return
         # Whoever can open the file can hold the lock.
-        path, mode = self.ledger.db.file.with_name(f"{name}.lock"), keeper.private_mode(self.ledger.db.file.parent)
+        mode = keeper.private_mode(path.parent)
         with open(path, "a", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            patience = tenacity.Retrying(
+                stop=tenacity.stop_after_delay(wait_s), wait=tenacity.wait_fixed(0.05), reraise=True
+            )
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                patience(fcntl.flock, file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 yield False
             else:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..annex import DEFAULT_VACATE_TIME_S, SWEEP_LAG_S
-from ..ledger.funds import ROUNDING, Funds
+from ..ledger.funds import Funds
 
 # What a node needs beyond its job's run time: to boot and take the job, and to outlast it by the vacate time.
 BOOT_S, FINISH_S = 300, DEFAULT_VACATE_TIME_S + 60
@@ -17,7 +17,6 @@ OWNERS_SHARE = 2 / 3
 BUDGET_REACHED = "the budget is reached"
 HELD_BACK = f"{BUDGET_REACHED}, but for what running jobs are expected to need"
 SHARE_REACHED = "their owner's long jobs hold as much of the budget as one owner may"
-HOURLY_COST_REACHED = "the limit on hourly cost is reached"
 
 
 class NodeNeed(NamedTuple):
@@ -68,7 +67,6 @@ class Purse:
 
     funds: Funds
     nodes: Sequence[NodeNeed]
-    hourly_cost_left: float
     usual_lease_s: float
     # Whether the annex admits several owners.
     is_shared: bool
@@ -76,8 +74,8 @@ class Purse:
 
     def obstacle(self, purchases: Sequence[Purchase]) -> str:
         """Why these cannot all be bought. Empty if they can."""
-        if sum(each.price for each in purchases) > self.hourly_cost_left + ROUNDING:
-            return HOURLY_COST_REACHED
+        if not self.funds.left:
+            return ""
         if not self._covers(self.funds, purchases, self.now):
             return BUDGET_REACHED
         if not self._covers(self._free, purchases, self.now):

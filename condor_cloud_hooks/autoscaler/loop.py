@@ -1,10 +1,12 @@
 """Runs an autoscaler's passes, one after another, for ever."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
 
 from ..annex import AnnexError
+from ..condor import CondorError
+from . import refusals
 from .autoscaler import Autoscaler
 
 PERIOD_S = 1
@@ -14,18 +16,40 @@ LONGEST_PAUSE_S = 20
 RETRY_S = 15
 
 
-def run(autoscaler: Autoscaler, log: Callable[[str], None]) -> None:
-    last_problem, last_took_s = "", math.inf
+def run(autoscaler: Autoscaler) -> None:
+    try:
+        _repeat(autoscaler)
+    finally:
+        with contextlib.suppress(AnnexError):
+            autoscaler.reporter.advertise(is_stopping=True)
+
+
+def _repeat(autoscaler: Autoscaler) -> None:
+    said, last_took_s = "", math.inf
     while True:
-        started, problem = time.monotonic(), ""
+        started, has_failed = time.monotonic(), False
+        problem: Exception | None
         try:
-            autoscaler.run_pass()
+            problem = autoscaler.run_pass()
         except (AnnexError, OSError) as error:
-            problem = str(error)
-            if problem != last_problem:
-                log(f"Trying again: {problem}.")
+            problem, has_failed = error, True
+        with contextlib.suppress(AnnexError):  # The ledger may be the problem.
+            if has_failed:
+                autoscaler.state.update(problem=str(problem))
+            autoscaler.reporter.advertise()
+        if problem and _is_hopeless(autoscaler, problem):
+            raise problem
+        if problem and str(problem) != said:
+            autoscaler.reporter.log(f"Trying again: {problem}.")
         took_s = time.monotonic() - started
         # A pass that launched was slow for another reason, so the quicker of the last two counts.
         pause_s = min(PAUSE_PER_PASS_SECOND * min(took_s, last_took_s), LONGEST_PAUSE_S)
-        time.sleep(RETRY_S if problem else max(PERIOD_S, pause_s))
-        last_problem, last_took_s = problem, took_s
+        time.sleep(RETRY_S if has_failed else max(PERIOD_S, pause_s))
+        said, last_took_s = str(problem or ""), took_s
+
+
+def _is_hopeless(autoscaler: Autoscaler, problem: Exception) -> bool:
+    """Whether its options or credentials are at fault, and it has no node to look after."""
+    purchaser = autoscaler.purchaser
+    may_pass = refusals.passes_by_itself(problem) or isinstance(problem, CondorError)
+    return problem is purchaser.problem and not (purchaser.stock or may_pass or autoscaler.has_nodes)

@@ -22,7 +22,7 @@ def of_nodes(ledger: Ledger, annex: str, now: float) -> list[NodeNeed]:
             surely = max((end for end, is_guess, _ in jobs if not is_guess), default=0)
             since = min(run.started_at for _, _, run in jobs)
             need = need._replace(needed_until=until, surely_until=surely, owner=longest.owner, busy_since=since)
-        elif now < lease.started_at + BOOT_LIMIT_S and not _has_runs(ledger, lease.id):
+        elif now < lease.started_at + BOOT_LIMIT_S and not has_runs(ledger, lease.id):
             need = need._replace(needed_until=lease.expected_end)
         needs.append(need)
     for launch in ledger.pending_launches(annex):
@@ -32,5 +32,5 @@ def of_nodes(ledger: Ledger, annex: str, now: float) -> list[NodeNeed]:
     return needs
 
 
-def _has_runs(ledger: Ledger, id: str) -> bool:
+def has_runs(ledger: Ledger, id: str) -> bool:
     return bool(ledger.db.value("SELECT 1 FROM runs WHERE instance = ? LIMIT 1", [id]))

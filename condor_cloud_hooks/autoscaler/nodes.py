@@ -1,46 +1,85 @@
-"""Each instance as the cloud, the ledger and the collector see it together."""
+"""Each instance as the cloud, the ledger, the collector and the schedds see it together."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from .. import annex
 from ..annex import BadValue, State, Tag
 from ..clouds.instance import Instance
-from ..planner.model import Size
-from ..pool.classads import number
-from ..pool.slots import INSTANCE_ID
+from ..planner.model import NO_ROOM, Size
+from ..pool.classads import number, text
+
+# Where an ad does not say how long it holds.
+_AD_LIFETIME_S = 900
 
 
 @dataclass(frozen=True)
 class Node:
     instance: Instance
-    # Its ads, without those of dynamic slots. Empty if the collector lists none.
-    slots: Sequence[Any] = ()
-    # The CPUs that each owner's jobs have.
-    cpus_by_owner: Mapping[str, float] = field(default_factory=dict)
+    # Of this autoscaler's annex.
+    is_ours: bool = True
     # It stands for an instance that a launch of unknown outcome may have started, and has no id of the cloud's.
     is_presumed: bool = False
+    # Whether there is fresh evidence that a job runs on it, and whose jobs the schedds say those are.
+    busy: bool = False
+    owners: frozenset[str] = frozenset()
+    # The rest is from its ads. One that is overdue for an update counts as none.
+    has_ad: bool = False
+    # Why it takes no jobs, if it does not.
+    closed: str = ""
+    job_starts: int = 0
+    used_cpus: float = 0
+    # The most room that there would be in one slot, once one job has left.
+    next_room: Size = NO_ROOM
+    # It shows a job that the job's schedd does not.
+    is_doubted: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        instance: Instance,
+        slots: Sequence[Any],
+        claims: Sequence[Any],
+        jobs: Sequence[Any],
+        answered: Collection[str],
+        is_ours: bool,
+    ) -> "Node":
+        """`slots` and `claims` are its fresh ads, and `jobs` is what the schedds named in `answered` run on it."""
+        in_use = {text(job, "RemoteHost") for job in jobs}
+        with_job = [claim for claim in claims if text(claim, "GlobalJobId")]
+        checked = [claim for claim in with_job if text(claim, "GlobalJobId").partition("#")[0] in answered]
+        closed = (slot for slot in slots if slot.get("AnnexState") in (State.DRAINING, State.EVICTING))
+        free = max((size_of(slot) for slot in slots if slot.get("PartitionableSlot") is True), default=NO_ROOM)
+        largest = max(map(size_of, (*claims, *(slot for slot in slots if not free.memory_mib))), default=NO_ROOM)
+        return cls(
+            instance,
+            is_ours,
+            busy=bool(jobs) or len(with_job) > len(checked),
+            owners=frozenset(text(job, "User") for job in jobs),
+            has_ad=bool(slots),
+            closed=next((text(slot, "AnnexReason") or "it is closed" for slot in closed), ""),
+            job_starts=int(sum(number(slot, "JobStarts", 0.0) for slot in slots)),
+            used_cpus=sum(number(slot, "TotalSlotCpus", 0.0) - number(slot, "Cpus", 0.0) for slot in slots),
+            next_room=free.less(largest, -1),
+            is_doubted=any(text(claim, "Name") not in in_use for claim in checked),
+        )
 
     @property
     def id(self) -> str:
         return self.instance.id
 
     @property
-    def busy(self) -> bool:
-        if self.cpus_by_owner:  # A claim shows at once, and the watchdog's word only after its next run.
-            return True
-        return any(number(slot, "AnnexIdleSince", None) is None and "AnnexState" in slot for slot in self.slots)
-
-    @property
-    def has_worked(self) -> bool:
-        return self.busy or any(number(slot, "JobStarts", 0.0) for slot in self.slots)
+    def was_told_to_stop(self) -> bool:
+        return Tag.STOP in self.instance.tags
 
     @property
     def draining(self) -> bool:
-        closed = any(slot.get("AnnexState") in (State.DRAINING, State.EVICTING) for slot in self.slots)
-        return closed or Tag.STOP in self.instance.tags
+        return bool(self.closed) or self.was_told_to_stop
+
+    @property
+    def is_reserved(self) -> bool:
+        return self.instance.tags.get(Tag.RESERVATION, "none") != "none"
 
     @property
     def awaited(self) -> tuple[tuple[Size, int], ...]:
@@ -50,8 +89,7 @@ class Node:
         except BadValue:
             return ()
         # The node admits the sizes in order, so its CPUs in use tell how far it has got.
-        used_cpus = sum(number(slot, "TotalSlotCpus", 0.0) - number(slot, "Cpus", 0.0) for slot in self.slots)
-        awaited = []
+        used_cpus, awaited = self.used_cpus, []
         for cpus, memory_mib, gpus, count in reservation:
             started = min(count, int(used_cpus // cpus))
             if started == count:
@@ -62,17 +100,19 @@ class Node:
         return tuple(awaited)
 
 
-def free_size(slot: Any) -> Size:
-    cpus, memory, gpus, disk_kib = (int(number(slot, name, 0.0)) for name in ("Cpus", "Memory", "GPUs", "Disk"))
+def size_of(slot: Any, prefix: str = "") -> Size:
+    """What a slot has now. With the prefix TotalSlot, what it has when empty; with Total, what its machine has."""
+    cpus, memory, gpus, disk_kib = (
+        int(number(slot, prefix + name, 0.0)) for name in ("Cpus", "Memory", "GPUs", "Disk")
+    )
     return Size(cpus, memory, gpus, disk_kib // 1024)
 
 
-def combine(instances: Iterable[Instance], slots: Iterable[Any], claims: Iterable[Mapping[str, Any]]) -> list[Node]:
-    """Join each live instance to its ads."""
-    ads: defaultdict[str, list[Any]] = defaultdict(list)
-    owners: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for slot in slots:
-        ads[str(slot.get(INSTANCE_ID))].append(slot)
-    for claim in claims:
-        owners[str(claim.get(INSTANCE_ID))][str(claim.get("RemoteOwner"))] += number(claim, "Cpus", 0.0)
-    return [Node(each, ads[each.id], owners[each.id]) for each in instances if each.alive]
+def is_fresh(slot: Any, now: float) -> bool:
+    """A node updates its ads three times in their lifetime."""
+    return now - number(slot, "LastHeardFrom", now) < number(slot, "ClassAdLifetime", float(_AD_LIFETIME_S)) / 2
+
+
+def is_complete(slot: Any) -> bool:
+    """Whether the probe and the watchdog have both added to a node's ad."""
+    return "CloudVMType" in slot and "AnnexState" in slot

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .. import condor
 from ..clouds.aws.errors import translated
-from ..pool import queue
+from ..pool import queue, schedds
 from . import keys
 from .store import Place, Store
 
@@ -62,11 +62,11 @@ def prune(place: Place, stored: Iterable[Stored]) -> None:
 
 def _queues() -> tuple[set[str], set[str]]:
     answered, queued = set(), set()
-    for schedd in queue.schedds():
+    for schedd in schedds.find():
         try:
-            jobs = queue.job_ads("CheckpointDestination =!= undefined", ["GlobalJobId"], schedd["MyAddress"])
+            jobs = queue.job_ads("CheckpointDestination =!= undefined", ["GlobalJobId"], schedd.address)
             queued |= {job["GlobalJobId"].replace("#", "_") for job in jobs}
-            answered.add(schedd["Name"])
+            answered.add(schedd.name)
         except condor.CondorError:
             continue
     return answered, queued

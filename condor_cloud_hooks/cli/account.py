@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..launcher import check as checking
 from ..launcher import endpoints, live_check
+from . import autoscaler_findings
 from .common import confirm, connect, load_site, machine_request
 from .findings import report
 from .output import say, warn
@@ -22,6 +23,7 @@ def check(options: Namespace) -> int:
     asked = replace(request, amount=options.count)
     with provider.validate(asked, site.user, lambda: endpoints.for_launch(site)) as checks:
         failed = report(checking.examine(site, checks))
+    failed |= report(autoscaler_findings.examine(site))
     for warning in checks.warnings:
         warn(warning)
     if failed:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from .. import atomic, clouds
-from ..annex import NEVER, SWEEP_LAG_S, AnnexError, Stop, format_duration, format_time
+from ..annex import NEVER, SWEEP_LAG_S, AnnexError, Hold, Stop, format_duration, format_time
 from ..autoscaler import needs
 from ..clouds.errors import CloudError
 from ..condor import CondorError
@@ -20,7 +20,8 @@ from ..ledger.database import LedgerError
 from ..ledger.ledger import Ledger, require_funds
 from ..pool import queue, tokens
 from ..pool.site import login
-from .common import confirm, connect, launch_fields, load_site, machine_request, read_config_dir
+from . import steering
+from .common import confirm, connect, launch_fields, load_site, machine_request, named_annex, read_config_dir
 from .output import dollars, progress, say, standing_line, warn
 
 
@@ -66,7 +67,7 @@ def create(options: Namespace) -> int:
 
 
 def extend(options: Namespace) -> int:
-    annex = _annex(options)
+    annex = named_annex(options)
     ledger = Ledger.open(load_site())
     try:
         extension = lease.extend(annex, options.duration, ledger)
@@ -90,14 +91,23 @@ def extend(options: Namespace) -> int:
     return 0
 
 
-def off(options: Namespace) -> None:
+def off(options: Namespace) -> int:
     stop = None if options.now else Stop.DRAIN if options.drain else Stop.EVICT
-    ledger, problem = Ledger.open_or_stand_in(load_site())
-    count = lease.turn_off(_annex(options), stop, ledger, say)
-    if problem:
-        warn(problem)
+    annex, (ledger, problem) = named_annex(options), Ledger.open_or_stand_in(load_site())
+    is_scaled, unheld = steering.is_autoscaled(annex, ledger), ""
+    try:
+        if is_scaled:  # First, or it would replace the nodes.
+            steering.hold(annex, ledger, Hold.OFF)
+    except AnnexError as error:
+        unheld = f"the autoscaler of {annex.name} may launch again, because {error}"
+    count = lease.turn_off(annex, stop, ledger, say, may_be_empty=is_scaled)
+    for each in filter(None, (problem, unheld)):
+        warn(each)
     done = "will each end when their jobs have finished" if options.drain else "are terminated"
     say(f"{count} instance(s) of {options.name} {done}, and the annex's secrets are removed.")
+    if is_scaled and not unheld:
+        say(f"Its autoscaler launches nothing until `condor_cloud resume {options.name}`.")
+    return int(bool(unheld))
 
 
 def write_bundle(options: Namespace) -> None:
@@ -124,7 +134,7 @@ def _check_budget(ledger: Ledger, annex: lease.Annex, plan: creating.LaunchPlan,
         say(f"{standing_line(ledger.standing(name, now, budget))}.")
         need = (plan.highest_hourly_cost, now, now + plan.request.duration_s + SWEEP_LAG_S)
         funds = ledger.funds(name, now, budget)
-        if AutoscalerState(ledger.db, name, provider.region).summary():  # It will renew nodes for their running jobs.
+        if AutoscalerState(ledger.db, name, provider.region).exists():  # It will renew nodes for their running jobs.
             for node in needs.of_nodes(ledger, name, now):
                 funds.take(node.highest_price, node.lease_end + SWEEP_LAG_S, node.surely_until + SWEEP_LAG_S)
         require_funds(funds, name, [need])
@@ -140,11 +150,6 @@ def _wait_for_nodes(annex: lease.Annex, ids: Collection[str]) -> int:
                 advance()
             say(f"{news.id} {news.text}" + (f" ({joined} of {len(ids)})" if news.joined else ""))
     return joined
-
-
-def _annex(options: Namespace) -> lease.Annex:
-    site = load_site()
-    return lease.Annex(connect(options, site), site.pool, options.user or site.user, options.name)
 
 
 def _describe(plan: creating.LaunchPlan, region: str) -> None:

@@ -7,27 +7,46 @@ import time
 from argparse import Namespace
 from dataclasses import replace
 
-from ..annex import format_time
-from ..autoscaler import loop
-from ..autoscaler.autoscaler import Autoscaler, Rules
-from ..launcher import budgets
+from ..annex import AnnexError, format_time
+from ..autoscaler import loop, purchasing
+from ..autoscaler.autoscaler import Autoscaler, Mode
+from ..autoscaler.snapshot import Rules
+from ..launcher import budgets, create
+from ..planner.model import Limits
 from .common import connect, launch_fields, load_site, machine_request
 from .output import say
 from .plan import limits
+from .values import DEFAULT_HOURLY_COST
 
 
 def autoscale(options: Namespace) -> None:
-    site = load_site()
+    site, once = load_site(), options.once or options.dry_run
     budgets.check(options.budgets)
     request = replace(machine_request(options, options.name), **launch_fields(options))
-    total_cpus = math.inf if options.total_cpus is None else options.total_cpus
-    rules = Rules(limits(options), options.budgets, total_cpus, options.burst_after, options.dry_run, options.resume)
-    if options.once or options.dry_run:
-        Autoscaler(connect(options, site), site, request, rules, say).run_pass()
+    create.check(replace(request, types=()))
+    provider = connect(options, site)
+    if options.check:
+        if once:
+            raise AnnexError("--once and --dry-run do not keep running: leave them out")
+        purchasing.check_launch(provider, site, request, purchasing.load_stock(provider, site, request))
+        say("The options are good.")
         return
 
     def log(message: str) -> None:
-        say(f"{format_time(time.time())} {message}")
+        say(message if once else f"{format_time(time.time())} {message}")
 
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    loop.run(Autoscaler(connect(options, site), site, request, rules, log), log)
+    most, total_cpus = limits(options), math.inf if options.total_cpus is None else options.total_cpus
+    if most == Limits() and total_cpus == math.inf:
+        most = Limits(hourly_cost=DEFAULT_HOURLY_COST)
+        log(f"No limit is given, so the annex costs ${DEFAULT_HOURLY_COST} an hour at most: see --max-hourly-cost.")
+    rules = Rules(
+        most, total_cpus, options.burst_after, options.constraint, request.duration_s, len(request.owners) != 1
+    )
+    autoscaler = Autoscaler(provider, site, request, rules, options.budgets, Mode(once, options.dry_run), log)
+    if options.resume:
+        autoscaler.state.forget_failures()
+    if not once:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        loop.run(autoscaler)
+    elif problem := autoscaler.run_pass():
+        raise problem

@@ -5,8 +5,7 @@ import time
 from argparse import Namespace
 
 from ..annex import AnnexError
-from ..daemons import autoscalers
-from ..launcher import budgets
+from ..launcher import autoscaler_knobs, budgets
 from ..launcher.status import annex_instances
 from ..ledger import runs, settlement
 from ..ledger.allowances import Allowances
@@ -28,7 +27,7 @@ def budget(options: Namespace) -> None:
         budgets.give(ledger, provider, site.user, name, options.budgets, options.move_here)
     else:
         ledger.claim(provider, site.user, name).check(has_budget=bool(ledger.budgets(name)))
-    if options.budgets and "budget" in autoscalers.wanted_commands(site.config).get(name, ""):
+    if options.budgets and "budget" in autoscaler_knobs.read(site.config).options.get(name, ""):
         warn(f"the knob of {name}'s autoscaler gives a budget too, and sets it again at each restart: change it there")
     listed = annex_instances(provider, site.pool, site.user, name)
     if is_new and not listed:

@@ -6,13 +6,16 @@ import shutil
 import tempfile
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import bundle, clouds, condor
 from ..annex import AnnexError, Knob
 from ..clouds.provider import Provider
 from ..clouds.request import Request
 from ..pool.site import Site, login
+
+if TYPE_CHECKING:
+    from ..launcher.lease import Annex
 
 MAX_TAGS = 30
 # What HTCondor itself skips in a config folder.
@@ -27,6 +30,13 @@ def load_site(optional: bool = False) -> Site:
 
 def connect(options: Namespace, site: Site) -> Provider:
     return clouds.DEFAULT.connect(options.region, site.config.get(Knob.REGION))
+
+
+def named_annex(options: Namespace) -> "Annex":
+    from ..launcher.lease import Annex  # Late: most commands need no ledger.
+
+    site = load_site()
+    return Annex(connect(options, site), site.pool, options.user or site.user, options.name)
 
 
 def machine_request(options: Namespace, name: str) -> Request:

@@ -1,10 +1,12 @@
 """install, uninstall and doctor: the commands about this machine."""
 
+import itertools
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 
 from .. import install as installer
-from ..annex import ROLES
+from ..annex import ROLES, Finding
 from ..condor import CondorError
 from .findings import report
 
@@ -43,4 +45,12 @@ def _leftovers() -> list[str]:
 def doctor(options: Namespace) -> int:
     from ..doctor import examine
 
-    return report(examine())
+    return report(itertools.chain(examine(), _autoscalers()))
+
+
+def _autoscalers() -> Iterator[Finding]:
+    if "access-point" in installer.installed_roles():
+        from ..pool.site import Site
+        from . import autoscaler_findings
+
+        yield from autoscaler_findings.examine(Site.load())

@@ -12,8 +12,8 @@ from . import values
 _DEFAULT_TYPE = clouds.DEFAULT.default_type_help
 
 
-def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
+def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
+    parser = kind(
         prog="condor_cloud",
         description="Run EC2 instances as a named annex of an HTCondor pool.",
         epilog="Durations are seconds, or carry a unit: 90s, 15m, 1.5h, 2d. condor_annex's flags work too.",
@@ -75,21 +75,33 @@ def _scaling_commands(commands: Any) -> None:
     plan.add_argument("--jobs", type=Path, metavar="FILE", help="output of condor_q -json (the pool's annex jobs)")
     plan.add_argument("--offers", type=Path, metavar="FILE", help="CSV: instance_type,cpus,memory_mib,gpus,arch,price")
     plan.add_argument("--spot", action="store_true", help="without --offers: use spot prices")
-    _limit_options(plan, None)
+    _limit_options(plan, "no limit")
     plan.add_argument("--json", action="store_true", help="print JSON")
 
     auto = _command(commands, "autoscale", "autoscale:autoscale", "launch nodes as jobs wait", regional=True, name=True)
     _launch_options(auto, "the usual families")
-    _limit_options(auto, 10)
+    _limit_options(auto, f"{values.DEFAULT_HOURLY_COST}, unless another limit is given")
     _budget_options(auto)
     auto.add_argument(
         "--total-cpus", type=values.limit, metavar="N", help="keep all instances of the region under this"
     )
     auto.add_argument("--burst-after", type=values.duration, default="0", metavar="D", help="ignore younger jobs (0)")
-    auto.add_argument("--resume", action="store_true", help="launch again after nodes kept failing")
+    auto.add_argument("--constraint", type=values.expression, default="", metavar="EXPR", help="buy only for such jobs")
+    auto.add_argument("--resume", action="store_true", help="end every back-off as it starts")
+    auto.add_argument("--check", action="store_true", help="check the options against the cloud, and stop")
     auto.add_argument("--once", action="store_true", help="make one pass")
     auto.add_argument("--dry-run", action="store_true", help="explain one pass, and change nothing")
     auto.add_argument("--yes", action="store_true", help=SUPPRESS)
+
+    for word, summary in (
+        ("pause", "stop an autoscaler's launches, and let its jobs run on"),
+        ("resume", "let an autoscaler launch again, after pause, off or back-off"),
+    ):
+        steer = _command(commands, word, f"steering:{word}", summary, regional=True, name=True)
+        steer.add_argument("--user", type=values.launcher, help="whose annex it is (default: yours)")
+
+    why = _command(commands, "why", "why:why", "say why a job is not running on an annex")
+    why.add_argument("job", type=values.job_or_cluster, metavar="JOB", help="such as 12.0, or 12 for a cluster")
 
 
 def _money_commands(commands: Any) -> None:
@@ -139,11 +151,11 @@ def _checkpoint_commands(commands: Any) -> None:
     rollback.add_argument("job", type=values.job_id, metavar="CLUSTER.PROCESS")
 
 
-def _limit_options(command: ArgumentParser, instances: int | None) -> None:
+def _limit_options(command: ArgumentParser, hourly_cost: str) -> None:
     add = command.add_argument
-    add("--max-instances", type=values.limit, default=instances, metavar="N", help=f"({instances or 'no limit'})")
+    add("--max-instances", type=values.limit, metavar="N", help="(no limit)")
     add("--max-cpus", type=values.limit, metavar="N", help="(no limit)")
-    add("--max-hourly-cost", type=values.dollars, metavar="X", help="in dollars (no limit)")
+    add("--max-hourly-cost", type=values.dollars, metavar="X", help=f"in dollars ({hourly_cost})")
 
 
 def _launch_options(command: ArgumentParser, default_type: str) -> None:

@@ -1,6 +1,7 @@
 """status."""
 
 import contextlib
+import functools
 import json
 import time
 from argparse import Namespace
@@ -8,47 +9,89 @@ from collections import Counter
 from typing import Any
 
 from ..annex import NEVER, format_duration
+from ..clouds.errors import NoSettings
 from ..launcher.consoles import Consoles
 from ..launcher.status import Phase, Report, Row, report
 from ..ledger.autoscaler_state import AutoscalerState
 from ..ledger.ledger import Ledger
+from ..pool import autoscaler_ads, slots
+from ..pool.site import Site
+from . import autoscaler_findings
+from .autoscaler_findings import describe_autoscaler
 from .common import connect, load_site
 from .output import Caution, Part, Table, at_most, printable, show, standing_line, watch
 
 WATCH_PERIOD_S = 10
 _HEADER = ("INSTANCE", "TYPE", "STATE", "JOBS", "LEASE", "COST", "REASON")
+_POOL_HEADER = ("INSTANCE", "STATE", "JOBS", "LEASE", "REASON")
 
 
 def status(options: Namespace) -> None:
     site = load_site()
-    provider, user = connect(options, site), options.user or site.user
-    consoles = Consoles(provider)
+    connected = functools.cache(lambda: Consoles(connect(options, site)))
 
     def describe() -> list[Part]:
-        ledger, ledger_problem = Ledger.open_or_stand_in(site)
-        with contextlib.closing(ledger):
-            found = report(provider, ledger, site.pool, user, options.name, consoles)
-            states = {name: AutoscalerState(ledger.db, name, provider.region).summary() for name in found.money}
-        scaled = {name: found.money[name].standing.as_json() | state for name, state in states.items() if state}
-        problems = [Caution(problem) for problem in (ledger_problem, *found.ledger_problems) if problem]
-        if options.json:
-            answer = {
-                "instances": [vars(row) for row in found.rows],
-                "annexes": {name: {"cost": each.cost, **each.standing.as_json()} for name, each in found.money.items()},
-                "autoscalers": scaled,
-                "collector_problem": found.collector_problem,
-            }
-            return [json.dumps(answer), *problems]
-        what = f"annex {options.name}" if options.name else "annex"
-        parts = _annexes(found, scaled) or [f"{user} has no {what} of the pool {site.pool} in {provider.region}."]
-        if found.collector_problem:
-            problems.append(Caution(f"the pool's side is unknown: {found.collector_problem}"))
-        return [*parts, *problems]
+        try:
+            parts = _from_the_cloud(options, site, connected())
+        except NoSettings as error:
+            parts = _from_the_pool(options, error)
+        problems = autoscaler_findings.config_problems(site)
+        return [*parts, *(Caution(f"the autoscaler {name}: {problem}") for name, problem in problems.items())]
 
     if options.watch:
         watch(describe, WATCH_PERIOD_S, in_place=not options.json)
     else:
         show(*describe())
+
+
+def _from_the_cloud(options: Namespace, site: Site, consoles: Consoles) -> list[Part]:
+    provider, user = consoles.provider, options.user or site.user
+    ledger, ledger_problem = Ledger.open_or_stand_in(site)
+    with contextlib.closing(ledger):
+        found = report(provider, ledger, site.pool, user, options.name, consoles)
+        states = {name: AutoscalerState(ledger.db, name, provider.region).summary() for name in found.money}
+    scaled = {name: found.money[name].standing.as_json() | state for name, state in states.items() if state}
+    problems = [Caution(problem) for problem in (ledger_problem, *found.ledger_problems) if problem]
+    if options.json:
+        answer = {
+            "instances": [vars(row) for row in found.rows],
+            "annexes": {name: {"cost": each.cost, **each.standing.as_json()} for name, each in found.money.items()},
+            "autoscalers": scaled,
+            "collector_problem": found.collector_problem,
+            "config_problems": autoscaler_findings.config_problems(site),
+        }
+        return [json.dumps(answer), *problems]
+    what = f"annex {options.name}" if options.name else "annex"
+    parts = _annexes(found, scaled) or [f"{user} has no {what} of the pool {site.pool} in {provider.region}."]
+    if found.collector_problem:
+        problems.append(Caution(f"the pool's side is unknown: {found.collector_problem}"))
+    return [*parts, *problems]
+
+
+def _from_the_pool(options: Namespace, no_settings: NoSettings) -> list[Part]:
+    """For a user without cloud keys."""
+    nodes = slots.nodes(options.name)
+    scaled = {name: each for name, each in autoscaler_ads.read().items() if options.name in (None, name)}
+    note = Caution(f"this is only what the pool knows, without costs or booting nodes, because {no_settings}")
+    if options.json:
+        answer = {"nodes": [{"id": id, **vars(node)} for id, node in nodes.items()], "autoscalers": scaled}
+        return [json.dumps(answer), note]
+    parts: list[Part] = []
+    for name in sorted({node.annex for node in nodes.values()} | scaled.keys()):
+        members = {id: node for id, node in sorted(nodes.items()) if node.annex == name}
+        gap, jobs = "\n" if parts else "", sum(node.jobs for node in members.values())
+        parts.append(f"{gap}Annex {printable(name)}: {len(members)} node(s) in the pool, running {jobs} job(s)")
+        if members:
+            parts.append(Table(_POOL_HEADER, [_pool_cells(id, node) for id, node in members.items()]))
+        if name in scaled:
+            parts.append(describe_autoscaler(name, scaled[name]))
+    return [*(parts or [f"The pool knows of no annex{f' {options.name}' if options.name else ''}."]), note]
+
+
+def _pool_cells(id: str, node: slots.PoolNode) -> tuple[str, ...]:
+    state = Phase.DRAINING if not node.is_open else Phase.BUSY if node.idle_since is None else Phase.IDLE
+    lease = format_duration(node.lease_end - time.time() if node.lease_end else NEVER)
+    return id, state if node.state else Phase.BOOTING, str(node.jobs), lease, node.reason
 
 
 def _annexes(found: Report, scaled: dict[str, dict[str, Any]]) -> list[Part]:
@@ -63,7 +106,7 @@ def _annexes(found: Report, scaled: dict[str, dict[str, Any]]) -> list[Part]:
         if members:
             parts.append(Table(_HEADER, [_cells(row) for row in members]))
         if name in scaled:
-            parts.append(_autoscaler(name, scaled[name]))
+            parts.append(describe_autoscaler(name, scaled[name]))
     return parts
 
 
@@ -79,9 +122,3 @@ def _cells(row: Row) -> tuple[str, ...]:
         at_most(row.cost, row.cost_is_upper_bound),
         row.reason,
     )
-
-
-def _autoscaler(name: str, summary: dict[str, Any]) -> str:
-    looked = f"{format_duration(time.time() - summary['looked_at'])} ago" if summary["looked_at"] else "never"
-    lines = [f"Autoscaler {name}: last looked {looked}"]
-    return "\n".join([*lines, *(f"  {count} job(s) wait: {reason}" for reason, count in summary["waiting"].items())])

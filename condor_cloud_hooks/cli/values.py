@@ -12,6 +12,7 @@ from ..ledger import budget
 from ..ledger.budget import Budget, Period, Scope, Span
 
 MAX_AMOUNT = 1_000_000
+DEFAULT_HOURLY_COST = 5
 
 
 def _matching(pattern: str, text: str, expected: str) -> re.Match[str]:
@@ -88,3 +89,19 @@ tag = argument_type(clouds.DEFAULT.parse_tag)
 def job_id(text: str) -> tuple[int, int]:
     parts = _matching(r"(\d{1,10})\.(\d{1,10})", text, "a job's id: write it as 12.0")
     return int(parts[1]), int(parts[2])
+
+
+@argument_type
+def job_or_cluster(text: str) -> str:
+    return _matching(r"\d{1,10}(\.\d{1,10})?", text.strip().removesuffix("."), "a job's id: write it as 12.0, or 12")[0]
+
+
+@argument_type
+def expression(text: str) -> str:
+    import classad2  # Late: most commands need no ClassAds.
+
+    try:
+        # By itself, the parser would stop at what it cannot read, and keep what came before.
+        return text and repr(classad2.ExprTree(f"({text})"))
+    except (classad2.ClassAdException, ValueError):
+        raise BadValue.of(text, """a ClassAd expression: write it like 'RequestGpus > 0 && Owner != "bob"'""") from None

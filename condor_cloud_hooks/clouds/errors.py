@@ -23,6 +23,10 @@ class Denied(CloudError):
     """The credentials are missing or wrong, or lack a right."""
 
 
+class NoSettings(Denied):
+    """This login has no credentials or no region at all, as most users of a pool do not."""
+
+
 class Broken(CloudError):
     """The cloud itself failed, or cannot be reached. The call may have had its effect."""
 

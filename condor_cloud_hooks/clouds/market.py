@@ -19,6 +19,8 @@ class InstanceType:
     burstable: bool = False
     free_tier: bool = False
     spot: bool = True
+    # Types of one family have the same model of CPU and of GPU.
+    family: str = ""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from .market import InstanceType, Market, PriceList, SpotHistory
 from .order import Order, Started
 from .preflight import FindPool, Preflight
 from .request import Request
-from .storage import StoredBundle
+from .storage import Mark, StoredBundle
 
 Say = Callable[[str], None]
 
@@ -129,9 +129,9 @@ class Provider(ABC):
     def delete_bundles(self, urls: Collection[str]) -> None: ...
 
     @abstractmethod
-    def budget_keepers(self, user: str, name: str) -> list[str]:
-        """List the ledgers that say they keep the annex's budget. A region that is not set up has none."""
+    def marks(self, kind: Mark, user: str, name: str) -> list[str]:
+        """List an annex's marks of that kind: one at most, but after a race. A region that is not set up has none."""
 
     @abstractmethod
-    def set_budget_keeper(self, user: str, name: str, keeper: str | None) -> None:
+    def set_mark(self, kind: Mark, user: str, name: str, text: str | None) -> None:
         """Make that the only one."""

@@ -1,7 +1,17 @@
-"""The names of what a launching user keeps in a cloud's storage: bundles, and the build that nodes install."""
+"""The names of what a launching user keeps in a cloud's storage: bundles, marks, and the build that nodes install."""
 
 import hashlib
+from enum import StrEnum
 from typing import NamedTuple
+
+
+class Mark(StrEnum):
+    """A short text about an annex, which every machine sees. The value is its folder."""
+
+    # The ledger that keeps the annex's budget.
+    KEEPER = "budgets"
+    # That its autoscaler is paused, or off.
+    HOLD = "holds"
 
 
 class StoredBundle(NamedTuple):

@@ -15,7 +15,7 @@ class Consoles:
     """Reads a few consoles at a time. A caller that keeps it, and refreshes it, sees them all in turn."""
 
     def __init__(self, provider: Provider) -> None:
-        self._provider = provider
+        self.provider = provider
         self._messages: dict[str, list[Message]] = {}
         self._asked_at: dict[str, float] = {}
 
@@ -26,7 +26,7 @@ class Consoles:
         unfinished = [id for id in ids if not self.ending(id)]
         due = sorted(unfinished, key=self._asked_at.__getitem__)[:MAX_CONSOLES]
         with ThreadPoolExecutor() as threads:
-            replies = threads.map(lambda id: console.parse(self._provider.console(id)), due)
+            replies = threads.map(lambda id: console.parse(self.provider.console(id)), due)
             for id, messages in zip(due, replies, strict=True):
                 self._messages[id], self._asked_at[id] = messages or self.messages(id), time.monotonic()
 

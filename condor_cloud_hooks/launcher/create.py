@@ -80,7 +80,7 @@ class Outcome:
 
 def plan(provider: Provider, site: Site, request: Request, market: Market | None = None) -> LaunchPlan:
     """Check all that can be checked of a launch, and create nothing."""
-    _check(request)
+    check(request)
     site.require_reachable_collector()
     with provider.validate(request, site.user, lambda: endpoints.for_launch(site), market) as checks:
         checks.require_all()
@@ -209,7 +209,7 @@ def pack_bundle(config: Mapping[str, str], token: tokens.Token) -> bytes:
         raise AnnexError(f"the config cannot go into a bundle: {error}") from None
 
 
-def _check(request: Request) -> None:
+def check(request: Request) -> None:
     if NEVER in (request.duration_s, request.limit_s):
         raise AnnexError("an annex's lease is always finite: give --duration and --max-duration a length, such as 30d")
     if request.duration_s < SHORTEST_LEASE_S:

@@ -3,7 +3,7 @@
 from ..annex import Knob
 from ..clouds.preflight import Endpoint, PoolEndpoints
 from ..condor import CondorError
-from ..pool import queue
+from ..pool import schedds
 from ..pool.site import Site, resolve, split_address
 
 
@@ -21,9 +21,7 @@ def collectors(site: Site) -> list[Endpoint]:
 
 
 def access_points() -> list[Endpoint]:
-    return [
-        _endpoint(f"the access point {ad['Name']}", ad["MyAddress"], "TCP_FORWARDING_HOST") for ad in queue.schedds()
-    ]
+    return [_endpoint(f"the access point {each.name}", each.address, "TCP_FORWARDING_HOST") for each in schedds.find()]
 
 
 def _endpoint(what: str, address: str, knob: str) -> Endpoint:

@@ -86,12 +86,14 @@ def why_unconfirmed(annex: Annex, extension: Extension, behind: set[str]) -> str
     )
 
 
-def turn_off(annex: Annex, stop: Stop | None, ledger: Ledger, progress: Callable[[str], None]) -> int:
+def turn_off(
+    annex: Annex, stop: Stop | None, ledger: Ledger, progress: Callable[[str], None], may_be_empty: bool = False
+) -> int:
     """End the annex, and return how many instances it had. Without `stop`, nothing is waited for."""
     provider = annex.provider
     bundles = provider.bundles(annex.user, annex.pool, annex.name)
     found = _existing_instances(annex, bundles)
-    if not found and not bundles:
+    if not (found or bundles or may_be_empty):
         raise annex.missing()
     alive = {each.id for each in found if each.alive}
     # From here on the nodes end by themselves, whatever becomes of this process.

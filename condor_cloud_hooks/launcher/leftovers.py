@@ -41,7 +41,7 @@ def describe(site: Site) -> Iterator[str]:
             f"{clouds.DEFAULT.name} could not be asked, "
             "so instances that are not in the pool, such as booting ones, are not counted."
         )
-    if scaled := site.config.get("CLOUD_ANNEX_AUTOSCALE"):
+    if scaled := site.config.get(Knob.AUTOSCALE):
         yield f"The autoscalers ({scaled}) stop with the access point's role, and then renew no lease."
 
 

@@ -30,7 +30,8 @@ def own_folder(site: Site) -> Path:
 
 def open_file(folder: Path) -> Database:
     db = Database(_make_file(folder))
-    if _version(db) == 1 and _old_autoscaler_runs(folder):  # It needs the old tables to renew its nodes.
+    # An older autoscaler needs the old tables to renew its nodes.
+    if 0 < _version(db) < schema.FORMAT_VERSION and _old_autoscaler_runs(folder):
         db.use_copy()
     _bring_up_to_date(db)
     return db
@@ -91,21 +92,29 @@ def _bring_up_to_date(db: Database) -> None:
         return
     with db.transaction():
         version = _version(db)  # Another process may have been first.
-        if version == 1:
-            migration.set_aside(db)
-        if version < schema.FORMAT_VERSION:
-            for statement in schema.STATEMENTS:
+        if version == schema.FORMAT_VERSION:
+            return
+        if version:
+            migration.set_aside(db, version)
+        if version < 2:
+            for statement in schema.MONEY_TABLES:
                 db.query(statement)
             db.query("INSERT INTO ledger VALUES (?, 0, 0)", [secrets.token_hex(6)])
-        if version == 1:
-            migration.convert(db)
+        for statement in schema.AUTOSCALER_TABLES:
+            db.query(statement)
+        if version:
+            migration.convert(db, version)
+        db.query(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
+
+
+def is_locked(path: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError), open(path) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def _old_autoscaler_runs(folder: Path) -> bool:
-    for path in folder.glob("*.lock"):
-        with open(path) as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-    return False
+    return any(map(is_locked, folder.glob("*.lock")))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..annex import MAX_TAG_VALUE, AnnexError
+from ..clouds.storage import Mark
 from ..console import printable
 from .database import Database
 
@@ -74,7 +75,7 @@ class Claim:
     def check(self, has_budget: bool) -> bool:
         """Raise unless this ledger may spend on the annex. Return whether the cloud already names it as the keeper."""
         self._check_neighbours()
-        keepers = [Keeper.parse(text) for text in self._provider.budget_keepers(self._user, self._name)]
+        keepers = [Keeper.parse(text) for text in self._provider.marks(Mark.KEEPER, self._user, self._name)]
         move = f"`condor_cloud budget {self._name} --move-here --budget DOLLARS`"
         for keeper in keepers:
             if not self._own.stands_for(keeper):
@@ -90,7 +91,7 @@ class Claim:
 
     def stake(self, has_budget: bool) -> None:
         """Make the cloud name this ledger as the keeper, or none."""
-        self._provider.set_budget_keeper(self._user, self._name, str(self._own) if has_budget else None)
+        self._provider.set_mark(Mark.KEEPER, self._user, self._name, str(self._own) if has_budget else None)
 
     def take_from_neighbours(self) -> None:
         for folder in self._neighbours:

@@ -1,4 +1,4 @@
-"""From format 1 to format 2. Both steps run in one transaction."""
+"""From an older format to the current one. Both steps run in one transaction."""
 
 import json
 import shutil
@@ -9,21 +9,22 @@ from contextlib import closing
 from .. import clouds
 from ..annex import SWEEP_LAG_S, Tag
 from . import keeper
+from .autoscaler_rows import WatchedNode
 from .budget import DAY_S
 from .charges import Charges, by_day
 from .database import Database, LedgerError
 from .rows import UNKNOWN_TYPE, EndReason, Lease, Location, PendingLaunch, Run
 
-BACKUP_NAME = "ledger-format-1.sqlite"
 # Format 1 kept only a sum for each owner.
 EARLIER_JOBS = "(earlier jobs)"
-_TABLES = ("annexes", "leases", "usage", "seen_ads")
+# By format, the tables that have changed since.
+_TABLES = {1: ("annexes", "leases", "usage", "seen_ads"), 2: ("autoscalers", "watched_nodes", "cooling", "seen_ads")}
 _BATCH = 20_000
 
 
-def set_aside(db: Database) -> None:
+def set_aside(db: Database, version: int) -> None:
     if db.is_saved:
-        backup = db.file.with_name(BACKUP_NAME)
+        backup = db.file.with_name(f"ledger-format-{version}.sqlite")
         try:
             backup.touch(0o600)
             # Through another connection, as this one is in the middle of writing.
@@ -32,11 +33,31 @@ def set_aside(db: Database) -> None:
             shutil.copymode(db.file, backup)
         except OSError as error:
             raise LedgerError(f"the ledger cannot be copied to {backup} ({error.strerror}): mend that") from None
-    for table in _TABLES:
+    for table in _TABLES[version]:
         db.query(f"ALTER TABLE {table} RENAME TO old_{table}")
 
 
-def convert(db: Database) -> None:
+def convert(db: Database, version: int) -> None:
+    """Stopped launches and types without capacity are not carried over, as back-off finds their cause again."""
+    (_from_format_1 if version == 1 else _from_format_2)(db)
+    for table in _TABLES[version]:
+        db.query(f"DROP TABLE old_{table}")
+
+
+def _from_format_2(db: Database) -> None:
+    db.query("INSERT INTO autoscalers (annex, region, looked_at) SELECT annex, region, looked_at FROM old_autoscalers")
+    db.query("INSERT INTO learned_ads SELECT *, 0 FROM old_seen_ads")
+    for annex, region, id, joined, worked in db.query(
+        "SELECT annex, region, id, joined, worked FROM old_watched_nodes"
+    ):
+        _watch(db, [annex, region], WatchedNode(id, joined=joined, worked=worked))
+
+
+def _watch(db: Database, own: list[str], node: WatchedNode) -> None:
+    db.query(f"INSERT OR REPLACE INTO watched_nodes VALUES (?, ?{', ?' * len(node)})", [*own, *node])
+
+
+def _from_format_1(db: Database) -> None:
     now = time.time()
     db.query("UPDATE ledger SET runs_count_from = ?", [now])
     _convert_annexes(db)
@@ -44,9 +65,7 @@ def convert(db: Database) -> None:
         _convert_leases(db, first)
     _convert_usage(db, now)
     for key, *rest in db.query("SELECT * FROM old_seen_ads"):
-        db.query("INSERT OR REPLACE INTO seen_ads VALUES (?, ?, ?, ?)", [_split(key)[0], *rest])
-    for table in _TABLES:
-        db.query(f"DROP TABLE old_{table}")
+        db.query("INSERT OR REPLACE INTO learned_ads VALUES (?, ?, ?, ?, 0)", [_split(key)[0], *rest])
     keeper.mark_folder(db)
 
 
@@ -63,15 +82,14 @@ def _convert_annexes(db: Database) -> None:
         if budget is not None:
             db.query("INSERT OR REPLACE INTO budgets VALUES (?, 'annex', '', ?, '')", [annex, budget])
         db.query("INSERT OR IGNORE INTO annex_users VALUES (?, ?, ?)", [annex, where.user, notes.get("looked_at", 0)])
-        counts = [notes.get("useless", 0), notes.get("last_useless_launch", 0)]
-        state = [*own, notes.get("looked_at"), notes.get("halted", ""), *counts]
-        db.query("INSERT OR REPLACE INTO autoscalers VALUES (?, ?, ?, ?, ?, ?)", state)
+        db.query(
+            "INSERT OR REPLACE INTO autoscalers (annex, region, looked_at) VALUES (?, ?, ?)",
+            [*own, notes.get("looked_at")],
+        )
         for id, node in notes.get("nodes", {}).items():
-            facts = [bool(node.get(name)) for name in ("joined", "busy", "worked")] + [node.get("passed_over", True)]
-            db.query("INSERT OR REPLACE INTO watched_nodes VALUES (?, ?, ?, ?, ?, ?, ?)", [*own, id, *facts])
-        for table in ("cooling", "waiting"):
-            rows = [(*own, *item) for item in notes.get(table, {}).items()]
-            db.for_each(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?, ?)", rows)
+            _watch(db, own, WatchedNode(id, joined=bool(node.get("joined")), worked=bool(node.get("worked"))))
+        waiting = [(*own, *item) for item in notes.get("waiting", {}).items()]
+        db.for_each("INSERT OR REPLACE INTO waiting VALUES (?, ?, ?, ?)", waiting)
         db.for_each("INSERT INTO decisions VALUES (?, ?, ?, ?)", [(*own, *each) for each in notes.get("decisions", [])])
 
 

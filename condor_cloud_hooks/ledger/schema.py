@@ -1,9 +1,9 @@
-"""The ledger's tables, format 2. Times are Unix times, and a day is counted from 1970, in UTC."""
+"""The ledger's tables, format 3. Times are Unix times, and a day is counted from 1970, in UTC."""
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _LOCATION = "cloud TEXT NOT NULL, account TEXT NOT NULL, region TEXT NOT NULL, pool TEXT NOT NULL, user TEXT NOT NULL"
-STATEMENTS = f"""
+MONEY_TABLES = f"""
 CREATE TABLE ledger (id TEXT NOT NULL, runs_count_from REAL NOT NULL, runs_read_at REAL NOT NULL);
 CREATE TABLE annexes (annex TEXT PRIMARY KEY, dollars REAL NOT NULL, unseen_dollars REAL NOT NULL);
 CREATE TABLE annex_users (annex TEXT, user TEXT, active_at REAL NOT NULL, PRIMARY KEY (annex, user));
@@ -44,19 +44,39 @@ CREATE TABLE owner_charges (
     annex TEXT, day INTEGER, owner TEXT, acct_group TEXT, dollars REAL NOT NULL,
     PRIMARY KEY (annex, day, owner, acct_group)
 ) WITHOUT ROWID;
+""".strip().split(";\n")
 
--- What each autoscaler remembers.
+# What each autoscaler remembers: see autoscaler_rows.py.
+_OWN = "annex TEXT NOT NULL, region TEXT NOT NULL"
+AUTOSCALER_TABLES = f"""
 CREATE TABLE autoscalers (
-    annex TEXT, region TEXT, looked_at REAL, halted TEXT NOT NULL DEFAULT '', useless INTEGER NOT NULL DEFAULT 0,
-    last_useless_launch REAL NOT NULL DEFAULT 0, PRIMARY KEY (annex, region)
+    {_OWN}, looked_at REAL, bid_at REAL NOT NULL DEFAULT 0, hold TEXT NOT NULL DEFAULT '',
+    problem TEXT NOT NULL DEFAULT '', PRIMARY KEY (annex, region)
 );
 CREATE TABLE watched_nodes (
-    annex TEXT, region TEXT, id TEXT, joined INTEGER NOT NULL, busy INTEGER NOT NULL, worked INTEGER NOT NULL,
-    passed_over INTEGER NOT NULL, PRIMARY KEY (annex, region, id)
+    {_OWN}, id TEXT, type TEXT NOT NULL, launched_at REAL NOT NULL, image TEXT NOT NULL,
+    is_hourly_retry INTEGER NOT NULL, joined INTEGER NOT NULL,
+    worked INTEGER NOT NULL, has_ended INTEGER NOT NULL, was_empty INTEGER NOT NULL, job_starts INTEGER NOT NULL,
+    missing_since REAL NOT NULL, doubted_since REAL NOT NULL, stalled_since REAL NOT NULL, draining_since REAL NOT NULL,
+    PRIMARY KEY (annex, region, id)
 );
-CREATE TABLE cooling (annex TEXT, region TEXT, type TEXT, until REAL NOT NULL, PRIMARY KEY (annex, region, type));
-CREATE TABLE waiting (annex TEXT, region TEXT, reason TEXT, jobs INTEGER NOT NULL, PRIMARY KEY (annex, region, reason));
-CREATE TABLE decisions (annex TEXT NOT NULL, region TEXT NOT NULL, at REAL NOT NULL, text TEXT NOT NULL);
-CREATE TABLE seen_ads (annex TEXT, image TEXT, type TEXT, ad TEXT NOT NULL, PRIMARY KEY (annex, image, type));
-PRAGMA user_version = {FORMAT_VERSION}
+CREATE TABLE predictions (
+    {_OWN}, node TEXT, kind TEXT, owner TEXT NOT NULL, jobs INTEGER NOT NULL, goes_first INTEGER NOT NULL,
+    doubt TEXT NOT NULL, purpose TEXT NOT NULL, has_held INTEGER NOT NULL, PRIMARY KEY (annex, region, node, kind)
+);
+CREATE TABLE brakes (
+    {_OWN}, falls_on TEXT, name TEXT, owner TEXT NOT NULL, strikes INTEGER NOT NULL, struck_at REAL NOT NULL,
+    until REAL NOT NULL, nodes_at_once INTEGER NOT NULL, cause TEXT NOT NULL, tried_types TEXT NOT NULL,
+    PRIMARY KEY (annex, region, falls_on, name)
+);
+CREATE TABLE bids (
+    {_OWN}, kind TEXT, prospect INTEGER NOT NULL, price REAL NOT NULL, PRIMARY KEY (annex, region, kind)
+);
+CREATE TABLE alerts ({_OWN}, event TEXT, PRIMARY KEY (annex, region, event));
+CREATE TABLE schedds (name TEXT PRIMARY KEY, address TEXT NOT NULL);
+CREATE TABLE learned_ads (
+    annex TEXT, image TEXT, type TEXT, ad TEXT NOT NULL, seen_at REAL NOT NULL, PRIMARY KEY (annex, image, type)
+);
+CREATE TABLE IF NOT EXISTS waiting ({_OWN}, reason TEXT, jobs INTEGER NOT NULL, PRIMARY KEY (annex, region, reason));
+CREATE TABLE IF NOT EXISTS decisions ({_OWN}, at REAL NOT NULL, text TEXT NOT NULL)
 """.split(";\n")

@@ -10,7 +10,7 @@ from ..annex import SYSTEM_DISK_GIB
 from ..pool.jobs import JobGroup
 from . import demand, planner
 from .fit import ArchitectureMatcher
-from .model import Candidate, Limits, Plan
+from .model import Candidate, Demand, Limits, Plan
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,14 @@ class Estimate:
 
 def estimate(groups: Sequence[JobGroup], candidates: Sequence[Candidate], limits: Limits) -> Estimate:
     """Plan for a queue. Of a job's requirements only the architecture counts, as an offer says nothing else."""
-    waiting = demand.sort_out(groups, ArchitectureMatcher(candidates).match, time.time())
-    plan = planner.plan(waiting.demands, candidates, limits)
+    matcher, now, demands, unplaced = ArchitectureMatcher(candidates), time.time(), [], Counter[str]()
+    for group in filter(demand.waits_for_a_slot, groups):
+        matched = demand.obstacle(group, now) or matcher.match(group)
+        if isinstance(matched, str):
+            unplaced[matched] += group.count
+        else:
+            demands.append(Demand(matched.size, group.count, matched.types))
+    plan = planner.plan(demands, candidates, limits)
     for count, reason in plan.unplaced.values():
-        waiting.excluded[reason] += count
-    return Estimate(plan, waiting.excluded)
+        unplaced[reason] += count
+    return Estimate(plan, unplaced)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..annex import MAX_DISK_GIB, MEMORY_STEP_MIB, SYSTEM_DISK_GIB, usable_memory_mib
@@ -28,6 +28,9 @@ class Size(NamedTuple):
         return Size(*(have - count * need for have, need in zip(self, job, strict=True)))
 
 
+NO_ROOM = Size(0, 0, 0, 0)
+
+
 @dataclass(frozen=True)
 class Demand:
     """Waiting jobs that are alike."""
@@ -36,6 +39,8 @@ class Demand:
     count: int
     # The instance types that they match; None for all.
     types: Collection[str] | None = None
+    # Whether each takes all that its slot has, as with request_cpus = TARGET.Cpus.
+    fills_slot: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,13 @@ class Candidate:
     size: Size
     arch: str
     price: float
+    # The type's own CPUs, where an image offers jobs another number.
+    real_cpus: int | None = None
+
+    @property
+    def cpus(self) -> int:
+        """As a limit on CPUs counts them."""
+        return self.real_cpus or self.size.cpus
 
     @classmethod
     def of(cls, kind: InstanceType, disk_gib: int = MAX_DISK_GIB, price: float = 0) -> "Candidate":
@@ -66,6 +78,8 @@ class Room:
     admits: Callable[[int], bool]
     # The sizes of job that it still waits for, and how many of each.
     reserved: tuple[tuple[Size, int], ...] = ()
+    # A static slot takes one job, however small.
+    is_static: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +87,11 @@ class Limits:
     instances: float = math.inf
     cpus: float = math.inf
     hourly_cost: float = math.inf
+
+    def less(self, instances: float, cpus: float, hourly_cost: float) -> "Limits":
+        """No limit stays none, even after an unknown price."""
+        pairs = ((self.instances, instances), (self.cpus, cpus), (self.hourly_cost, hourly_cost))
+        return Limits(*(limit if limit == math.inf else limit - used for limit, used in pairs))
 
 
 @dataclass(frozen=True)
@@ -89,8 +108,6 @@ class Plan:
     launches: list[Launch]
     # How many jobs and why, by the index of their demand.
     unplaced: dict[int, tuple[int, str]]
-    # How many jobs each room takes, by its name.
-    absorbed: dict[str, int] = field(default_factory=dict)
 
     @property
     def hourly_cost(self) -> float:

@@ -1,26 +1,24 @@
-"""The planner, a pure function: waiting jobs, free capacity, offers and limits in; instances to launch out."""
+"""The planner, a pure function: waiting jobs, offers and limits in; instances to launch out."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple
 
 import numpy as np
 
 from . import packing
-from .model import Candidate, Demand, Launch, Limits, Plan, Room, Size
+from .model import Candidate, Demand, Launch, Limits, Plan, Size
 
-_LIMIT_NAMES = ("the limit on instances", "the limit on CPUs", "the limit on hourly cost")
+LIMIT_NAMES = ("the limit on instances", "the limit on CPUs", "the limit on hourly cost")
 _RESOURCE_NAMES = ("CPUs", "memory", "GPUs", "disk")
 # Past this many kinds of job, similar sizes are rounded up to one, which keeps the solver's time bounded.
 MAX_KINDS = 300
 NO_LIMITS = Limits()
 
 
-def plan(
-    demands: Sequence[Demand], candidates: Sequence[Candidate], limits: Limits = NO_LIMITS, rooms: Sequence[Room] = ()
-) -> Plan:
-    left, absorbed = absorb(demands, rooms)
+def plan(demands: Sequence[Demand], candidates: Sequence[Candidate], limits: Limits = NO_LIMITS) -> Plan:
+    left = [demand.count for demand in demands]
     capacity = np.array([candidate.size for candidate in candidates], dtype=float).reshape(-1, len(Size._fields))
     matching = {
         types: np.array([types is None or candidate.type in types for candidate in candidates], dtype=bool)
@@ -33,16 +31,20 @@ def plan(
             if enough.all(axis=1).any():
                 wanted.append(index)
             else:
-                unplaced[index] = (left[index], _why_nothing_fits(enough))
+                unplaced[index] = (left[index], why_nothing_fits(enough))
     if not wanted:
-        return Plan([], unplaced, absorbed)
+        return Plan([], unplaced)
 
     kinds = _kinds(demands, wanted, capacity, matching)
     need = np.array([size for size, _ in kinds], dtype=float)
     count = np.array([sum(left[index] for index in members) for members in kinds.values()], dtype=float)
     allowed = np.array([matching[types] for _, types in kinds]).T & (capacity[:, None] >= need[None]).all(axis=2)
     bounds = np.array(astuple(limits), dtype=float)
-    usage = np.array([(1, each.size.cpus, each.price) for each in candidates])
+    usage = np.array([(1, each.cpus, each.price) for each in candidates])
+    if reached := [
+        name for name, room in zip(LIMIT_NAMES, (usage <= bounds + 1e-9).any(axis=0), strict=True) if not room
+    ]:
+        return Plan([], unplaced | {index: (left[index], f"{reached[0]} is reached") for index in wanted})
     usage = usage[:, np.isfinite(bounds)]
     price = np.array([candidate.price for candidate in candidates])
     kept = _undominated(capacity, price, allowed, usage)
@@ -63,39 +65,7 @@ def plan(
         launches += _launches(demands, left, list(kinds.values()), candidates[kept[chosen]], jobs, copies)
     reason = _tightest_limit(launches, limits)
     unplaced |= {index: (left[index], f"{reason} is reached") for index in wanted if left[index]}
-    return Plan(launches, unplaced, absorbed)
-
-
-def absorb(demands: Sequence[Demand], rooms: Sequence[Room]) -> tuple[list[int], dict[str, int]]:
-    """Fill the rooms. Return how many jobs of each demand are left, and how many each room takes."""
-    left, sizes = [demand.count for demand in demands], [room.size for room in rooms]
-    absorbed: Counter[str] = Counter()
-    by_size = defaultdict(list)
-    largest_first = sorted(range(len(demands)), key=lambda index: hardest_first(demands[index].size))
-    for index in largest_first:
-        by_size[demands[index].size[:3]].append(index)
-
-    def take(at: int, index: int, most: float) -> int:
-        count = int(min(most, left[index], demands[index].size.copies_in(sizes[at])))
-        if not count or not rooms[at].admits(index):
-            return 0
-        left[index] -= count
-        sizes[at] = sizes[at].less(demands[index].size, count)
-        absorbed[rooms[at].name] += count
-        return count
-
-    for at, room in enumerate(rooms):
-        for size, count in room.reserved:
-            for index in by_size[size[:3]]:
-                count -= take(at, index, count)
-    smallest_first = sorted(range(len(rooms)), key=lambda at: hardest_first(sizes[at]), reverse=True)
-    for index in largest_first:
-        smallest_first = [at for at in smallest_first if sizes[at].cpus]
-        for at in smallest_first:
-            if not left[index]:
-                break
-            take(at, index, math.inf)
-    return left, dict(absorbed)
+    return Plan(launches, unplaced)
 
 
 def hardest_first(size: Size) -> tuple[int, int, int]:
@@ -177,7 +147,8 @@ def _launches(
     return launches
 
 
-def _why_nothing_fits(enough: packing.Array) -> str:
+def why_nothing_fits(enough: packing.Array) -> str:
+    """`enough` tells, for each matching type and each resource, whether it has what one job needs."""
     if not len(enough):
         return "no instance type on offer matches their architecture and requirements"
     short = [name for name, somewhere in zip(_RESOURCE_NAMES, enough.any(axis=0), strict=True) if not somewhere]
@@ -185,8 +156,8 @@ def _why_nothing_fits(enough: packing.Array) -> str:
 
 
 def _tightest_limit(launches: list[Launch], limits: Limits) -> str:
-    used = sum(np.array((1, x.candidate.size.cpus, x.candidate.price)) * x.count for x in launches)
+    used = sum(np.array((1, x.candidate.cpus, x.candidate.price)) * x.count for x in launches)
     bounds = np.array(astuple(limits), dtype=float)
     # With nothing launched, the smallest limit for its unit is the likeliest cause.
     slack = (bounds - used) / (used if launches else np.array((1, 2, 0.1)))
-    return _LIMIT_NAMES[int(slack.argmin())]
+    return LIMIT_NAMES[int(slack.argmin())]

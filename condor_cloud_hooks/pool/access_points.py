@@ -14,16 +14,21 @@ class AccessPoint(NamedTuple):
     version: str = ""
 
 
+def own_machine(site: Site) -> str:
+    """This machine's name if it has a schedd, and else nothing."""
+    has_schedd = "SCHEDD" in site.config.get("DAEMON_LIST", "").upper().replace(",", " ").split()
+    return site.config.get("FULL_HOSTNAME", "") if has_schedd else ""
+
+
 def find(site: Site) -> tuple[list[AccessPoint], list[str]]:
     """List those that can be found, and the problems."""
-    own = site.config.get("FULL_HOSTNAME", "")
-    has_schedd = "SCHEDD" in site.config.get("DAEMON_LIST", "").upper().replace(",", " ").split()
-    points = [AccessPoint(own)] if has_schedd else []
+    own = own_machine(site)
+    points = [AccessPoint(own)] if own else []
     try:
         ads = slots.query("schedd", "true", ["Machine", "Name", "MyAddress", "CondorVersion"])
     except CondorError as error:
         return points, [f"other access points cannot be found, because {error}"]
-    others = (ad for ad in ads if not (has_schedd and ad.get("Machine") == own))
+    others = (ad for ad in ads if not (own and ad.get("Machine") == own))
     return [
         *points,
         *(AccessPoint(ad.get("Machine", ad["Name"]), ad["MyAddress"], ad.get("CondorVersion", "")) for ad in others),

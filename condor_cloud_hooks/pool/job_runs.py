@@ -1,6 +1,5 @@
 """The runs of jobs on annex nodes: from the queue while they last, and from the epoch history afterwards."""
 
-import json
 import re
 import tempfile
 from collections.abc import Sequence
@@ -42,8 +41,8 @@ def read(point: AccessPoint, id_pattern: str, ended_since: float) -> list[JobRun
     )
     running = condor.run("condor_q", *(("-address", point.address) if point.address else ()), "-allusers", *asked)
     ended = _epoch_history(point, "-since", f"EpochWriteDate < {ended_since:.0f}", *asked)
-    runs = [_run(ad, slot_name, None) for ad in _ads(running)] + [
-        _run(ad, slot_name, number(ad, "EpochWriteDate", 0.0)) for ad in _ads(ended)
+    runs = [_run(ad, slot_name, None) for ad in condor.parse_json(running)] + [
+        _run(ad, slot_name, number(ad, "EpochWriteDate", 0.0)) for ad in condor.parse_json(ended)
     ]
     return [run for run in runs if run.started_at and run.instance]
 
@@ -68,13 +67,6 @@ def _epoch_history(point: AccessPoint, *options: str) -> str:
         knobs = {"NAME": name, "ADDRESS_FILE": file.name, "SUPER_ADDRESS_FILE": file.name, "DAEMON_AD_FILE": "/absent"}
         as_own = {f"_CONDOR_SCHEDD_{knob}": value for knob, value in knobs.items()}
         return condor.run("condor_history", "-name", name, "-epochs", *options, env=as_own)
-
-
-def _ads(output: str) -> list[dict[str, Any]]:
-    try:
-        return list(json.loads(output.strip() or "[]", strict=False))
-    except ValueError as error:
-        raise condor.CondorError(f"the list of jobs cannot be read: {error}") from None
 
 
 def _run(ad: dict[str, Any], slot_name: str, ended_at: float | None) -> JobRun:

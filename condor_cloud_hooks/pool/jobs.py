@@ -1,15 +1,18 @@
 """Jobs that are alike, as one ad and a count."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from . import classads
 
 IDLE, RUNNING, HELD = 1, 2, 5
+# Running, sending its output back, or suspended.
+IN_A_SLOT_NOW = (RUNNING, 6, 7)
 # The scheduler, grid and local universes.
 NOT_IN_A_SLOT = (7, 9, 12)
+PARALLEL = 11
+WAIT_REASON = "AnnexWaitReason"
 
 
 @dataclass(frozen=True)
@@ -18,15 +21,26 @@ class JobGroup:
     count: int
     # Submitted later than the time that the queue's reader asked about.
     young: bool = False
+    # The rest is known of a live queue only.
+    schedd: str = ""
+    # The same for jobs of one owner with the same needs, in any autoscaler's reading.
+    kind: str = ""
+    # The same for the same jobs, in readings that ask for the same attributes.
+    signature: str = ""
+    first_job: str = ""
+    # Empty for jobs that a factory still holds back.
+    clusters: range = range(0)
+    # The values that its jobs have for AnnexWaitReason, with an empty one for none.
+    wait_reasons: frozenset[str] = frozenset()
 
     def number(self, name: str, default: float = 0.0) -> float:
         return classads.number(self.ad, name, default)
 
-    def concurrency_limits(self) -> Counter[str]:
-        """How much of each concurrency limit one such job takes."""
-        text = classads.text(self.ad, "ConcurrencyLimits")
-        found = re.findall(r"(\w[\w.]*)(?::(\d+(?:\.\d*)?))?", text.lower())
-        return Counter({name: float(amount or 1) or 1 for name, amount in found})
+
+def concurrency_limits(ad: Any) -> dict[str, float]:
+    """How much of each concurrency limit the job takes."""
+    found = re.findall(r"(\w[\w.]*)(?::(\d+(?:\.\d*)?))?", classads.text(ad, "ConcurrencyLimits").lower())
+    return {name: float(amount or 1) or 1 for name, amount in found}
 
 
 def accounting_group(ad: Any) -> str:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 
 from .. import condor
-from . import queue, slots
+from . import queue, schedds, slots
 from .jobs import RUNNING
 
 # Time for a shadow to fetch an edit. If it is too short, the schedd itself ends the run within 5 minutes.
@@ -17,9 +17,9 @@ def requeue_jobs_of(instance_ids: Collection[str]) -> None:
     pattern = "|".join(instance_ids)
     _remove_ads(pattern)
     running_there = f"JobStatus == {RUNNING} && {condor.runs_on(pattern)} =?= true"
-    for schedd in queue.schedds():
+    for schedd in schedds.find():
         with contextlib.suppress(condor.CondorError):
-            _give_up_runs(schedd["MyAddress"], running_there)
+            _give_up_runs(schedd.address, running_there)
 
 
 def _remove_ads(id_pattern: str) -> None:

@@ -1,26 +1,30 @@
 """The queues of every access point. The schedd groups jobs that are alike, so no job's own ad is fetched."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Any
 
 import classad2
 import htcondor2  # noqa: F401  It adds split(), stringListMember() and the like to ClassAds. Without it they are errors.
 
 from .. import condor
-from . import classads, slots
-from .jobs import HELD, IDLE, NOT_IN_A_SLOT, RUNNING, JobGroup
+from . import classads, schedds
+from .jobs import HELD, IDLE, NOT_IN_A_SLOT, WAIT_REASON, JobGroup
+from .schedds import Schedd
 
 # The schedd adds whatever these refer to.
-_ALIKE = """Requirements RequestCpus RequestMemory RequestGpus RequestDisk Owner User MayUseAWS TargetAnnexName
-    MaxRuntime JobStatus JobUniverse ConcurrencyLimits DeferralTime DeferralPrepTime
+ALIKE = """Requirements RequestCpus RequestMemory RequestGpus RequestDisk Owner User MayUseAWS TargetAnnexName
+    MaxRuntime JobStatus JobUniverse ConcurrencyLimits DeferralTime DeferralPrepTime AcctGroup AccountingGroup
     NumShadowStarts SuccessCheckpointExitCode""".split()  # noqa: SIM905
+_OF_ONE_READING = ("JobCount", "JobIds", "Id", "ServerTime", WAIT_REASON)
 _FACTORY = ("ClusterId", "TotalSubmitProcs", "JobMaterializeNextProcId", "JobMaterializeLimit", "JobsPresent")
 _HELD_BACK = (
     "min({TotalSubmitProcs - JobMaterializeNextProcId, (JobMaterializeLimit ?: TotalSubmitProcs) - JobsPresent})"
 )
-_ANNEX_JOB = (
+ANNEX_JOB = (
     f"(MayUseAWS =?= true || TargetAnnexName =!= undefined) && !member(JobUniverse, {{{str(NOT_IN_A_SLOT)[1:-1]}}})"
 )
 
@@ -32,28 +36,55 @@ class Queue:
     problems: list[str]
 
 
-def read(young_after: float | None = None, more: Sequence[str] = ()) -> Queue:
-    """Read the annex jobs that are idle or held, and any running job that holds a concurrency limit.
+def read(young_after: float | None = None, more: Sequence[str] = (), of: Sequence[Schedd] | None = None) -> Queue:
+    """Read the annex jobs that are idle or held. Jobs are alike only if they also agree in the attributes of `more`."""
 
-    Jobs are alike only if they also agree in the attributes of `more`.
-    """
-    groups, problems = [], []
-    wanted = f"(JobStatus == {IDLE} || JobStatus == {HELD}) && {_ANNEX_JOB}"
-    limited = f"JobStatus == {RUNNING} && ConcurrencyLimits =!= undefined"
-    for schedd in schedds():
+    def read_one(schedd: Schedd) -> list[JobGroup]:
+        groups = _merged(waiting_groups(schedd, young_after, more, f"(JobStatus == {IDLE} || JobStatus == {HELD})"))
+        return [*groups, *(_not_yet_materialized(schedd, young_after, more) if groups else ())]
+
+    with ThreadPoolExecutor() as threads:
+        answers = {schedd: threads.submit(read_one, schedd) for schedd in (schedds.find() if of is None else of)}
+    found = Queue([], [])
+    for schedd, answer in answers.items():
         try:
-            # The schedd also tests each group, which has no QDate, against the constraint.
-            old = f"{wanted} && (QDate <= {young_after:.0f}) =!= false" if young_after else wanted
-            found = [
-                JobGroup(ad, ad["JobCount"]) for ad in _grouped(schedd["MyAddress"], f"({limited}) || ({old})", *more)
-            ]
-            if young_after:
-                young = _grouped(schedd["MyAddress"], f"{wanted} && (QDate > {young_after:.0f}) =!= false")
-                found += [JobGroup(ad, ad["JobCount"], young=True) for ad in young]
-            groups += [*found, *_not_yet_materialized(schedd["MyAddress"], old, more)]
+            found.groups.extend(answer.result())
         except condor.CondorError as error:
-            problems.append(f"the access point {schedd['Name']} does not answer: {error}")
-    return Queue(groups, problems)
+            found.problems.append(schedds.unanswered(schedd.name, error))
+    return found
+
+
+def waiting_groups(
+    schedd: Schedd, young_after: float | None, more: Sequence[str], constraint: str, by: Sequence[str] = ()
+) -> Iterator[JobGroup]:
+    """Group the annex jobs that meet the constraint. `by` splits the groups further, and leaves their signatures."""
+    # The schedd also tests each group, which has no QDate, against the constraint.
+    ages = (
+        {False: f"(QDate <= {young_after:.0f}) =!= false", True: f"(QDate > {young_after:.0f}) =!= false"}
+        if young_after
+        else {False: "true"}
+    )
+    asked_for = {name.lower() for name in more}
+    apart_from_kind = asked_for - {name.lower() for name in ALIKE} | {"jobstatus", "numshadowstarts"}
+    for young, age in ages.items():
+        for ad in _grouped(schedd.address, f"{constraint} && {ANNEX_JOB} && {age}", WAIT_REASON, *more, *by):
+            count, reason, ids = ad["JobCount"], classads.text(ad, WAIT_REASON), ad["JobIds"].split()
+            for name in _OF_ONE_READING:
+                ad.pop(name, None)
+            lines = _without(sorted(ad.printOld().splitlines()), {name.lower() for name in by} - asked_for)
+            alike = "\n".join(_without(lines, apart_from_kind))
+            first, last = (int(id.partition(".")[0]) for id in (ids[0], ids[-1]))
+            yield JobGroup(
+                ad,
+                count,
+                young,
+                schedd=schedd.name,
+                kind=hashlib.sha256(alike.encode()).hexdigest()[:16],
+                signature="\n".join([f"{schedd.name} {young}", *lines]),
+                first_job=ids[0],
+                clusters=range(first, last + 1),
+                wait_reasons=frozenset([reason]),
+            )
 
 
 def waiting_for(owner: str, annex: str) -> list[JobGroup]:
@@ -63,6 +94,14 @@ def waiting_for(owner: str, annex: str) -> list[JobGroup]:
     return [JobGroup(ad, ad["JobCount"]) for ad in _grouped("", constraint, "WantContainer")]
 
 
+def one_job(id: str) -> Any:
+    """The whole ad of a job on this access point, or None. Of a cluster it is that of an idle job, if it has one."""
+    for only in (("-constraint", f"JobStatus == {IDLE}"), ()):
+        for ad in classad2.parseAds(condor.run("condor_q", "-allusers", id, *only, "-limit", "1", "-long")):
+            return ad
+    return None
+
+
 def job_ads(constraint: str, attributes: Sequence[str], schedd: str = "", *options: str) -> Iterator[Any]:
     """Ask the schedd at that address, or this machine's, for these attributes of anyone's jobs."""
     where = ("-address", schedd) if schedd else ()
@@ -70,32 +109,44 @@ def job_ads(constraint: str, attributes: Sequence[str], schedd: str = "", *optio
     return classad2.parseAds(condor.run("condor_q", *where, *asked))  # type: ignore[no-any-return]
 
 
-def schedds() -> list[dict[str, Any]]:
-    """List each schedd's name and address. Ask it by address, as its name need not resolve."""
-    return slots.query("schedd", "true", ["Name", "MyAddress"])
-
-
-def concurrency_limit(name: str) -> float:
-    for knob in (f"{name}_LIMIT", f"CONCURRENCY_LIMIT_DEFAULT_{name.partition('.')[0]}", "CONCURRENCY_LIMIT_DEFAULT"):
-        with contextlib.suppress(condor.CondorError, ValueError):
-            return float(condor.run("condor_config_val", "-negotiator", knob))
-    return 0
-
-
 def _grouped(schedd: str, constraint: str, *more: str) -> Iterator[Any]:
-    return job_ads(constraint, [*_ALIKE, *more], schedd, "-group-by")
+    return job_ads(constraint, [*ALIKE, *more], schedd, "-group-by")
 
 
-def _not_yet_materialized(schedd: str, constraint: str, more: Sequence[str]) -> Iterator[JobGroup]:
+def _without(lines: list[str], names: set[str]) -> list[str]:
+    """Leave out these attributes, but for those that another refers to."""
+    pairs = [line.lower().partition(" = ") for line in lines]
+    mentioned = set(re.findall(r"\w+", " ".join(value for _, _, value in pairs))) if names else set()
+    return [line for line, (name, _, _) in zip(lines, pairs, strict=True) if name not in names or name in mentioned]
+
+
+def _merged(groups: Iterable[JobGroup]) -> list[JobGroup]:
+    """Join the groups that differ only in what they have been told."""
+    merged: dict[str, JobGroup] = {}
+    for group in groups:
+        if other := merged.get(group.signature):
+            clusters = range(
+                min(other.clusters.start, group.clusters.start), max(other.clusters.stop, group.clusters.stop)
+            )
+            reasons = other.wait_reasons | group.wait_reasons
+            merged[group.signature] = replace(
+                other, count=other.count + group.count, clusters=clusters, wait_reasons=reasons
+            )
+        else:
+            merged[group.signature] = group
+    return list(merged.values())
+
+
+def _not_yet_materialized(schedd: Schedd, young_after: float | None, more: Sequence[str]) -> Iterator[JobGroup]:
     """Count what a factory with max_idle still holds back. One with max_materialize has let out all that may run."""
-    active = f"{_ANNEX_JOB} && JobMaterializeMaxIdle =!= undefined && (JobMaterializePaused ?: 0) == 0"
+    active = f"{ANNEX_JOB} && JobMaterializeMaxIdle =!= undefined && (JobMaterializePaused ?: 0) == 0"
     held_back = {}
-    for factory in job_ads(active, _FACTORY, schedd, "-factory"):
+    for factory in job_ads(active, _FACTORY, schedd.address, "-factory"):
         factory["HeldBack"] = classad2.ExprTree(_HELD_BACK)
         if (count := int(classads.number(factory, "HeldBack", 0.0))) > 0:
             held_back[factory["ClusterId"]] = count
     if held_back:
-        clusters = f"JobStatus == {IDLE} && member(ClusterId, {{{','.join(map(str, held_back))}}}) && {constraint}"
-        for ad in _grouped(schedd, clusters, "ClusterId", *more):
-            if count := held_back.pop(ad["ClusterId"], 0):
-                yield JobGroup(ad, count)
+        clusters = f"JobStatus == {IDLE} && member(ClusterId, {{{','.join(map(str, held_back))}}})"
+        for group in waiting_groups(schedd, young_after, more, clusters, ["ClusterId"]):
+            if count := held_back.pop(group.clusters.start, 0):
+                yield replace(group, count=count, clusters=range(0))

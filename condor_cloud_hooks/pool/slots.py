@@ -1,6 +1,5 @@
 """What the collector knows of annex nodes."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -31,10 +30,10 @@ class PoolNode:
 
 
 def query(kind: str, constraint: str, attributes: Iterable[str] = ()) -> list[dict[str, Any]]:
-    """Ask the collector for ads, as JSON. An expression comes as text: /Expr(...)/."""
+    """Ask the collector for ads, as JSON."""
     projection = ("-attributes", ",".join(attributes)) if attributes else ()
     asked = ("condor_status", f"-{kind}", "-json", "-constraint", constraint, *projection)
-    return list(json.loads(condor.run(*asked, timeout_s=QUERY_TIMEOUT_S) or "[]", strict=False))
+    return condor.parse_json(condor.run(*asked, timeout_s=QUERY_TIMEOUT_S))
 
 
 def ads(constraint: str) -> list[Any]:

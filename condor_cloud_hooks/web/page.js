@@ -69,7 +69,8 @@ function autoscaler(scaler) {
   const looked = scaler.looked_at ? `last looked at ${clock(scaler.looked_at)}` : "has not looked yet";
   const waits = Object.entries(scaler.waiting).map(([reason, count]) => el("li", `${count} job(s) wait: ${reason}`));
   const decisions = scaler.decisions.slice(-SHOWN_DECISIONS).reverse().map(([at, text]) => el("li", el("span.note", clock(at) + " "), text));
-  return [el("h3", `Autoscaler, ${looked}`), el("ul", waits, decisions)];
+  const problem = scaler.problem ? [el("li", `It cannot launch: ${scaler.problem}`)] : [];
+  return [el("h3", `Autoscaler, ${scaler.state}, ${looked}`), el("ul", problem, waits, decisions)];
 }
 
 function annexCard(annex) {

@@ -126,7 +126,7 @@ def test_bad_request_is_refused_before_anything_is_created(site, options, messag
 def test_no_credentials_is_one_sentence(site):
     head, endpoint = site.cloud.pool.head, site.aws.endpoint
     done = head.attempt(
-        f"AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL={endpoint} condor_cloud status --region us-east-1", "bob"
+        f"AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL={endpoint} condor_cloud off a --region us-east-1", "bob"
     )
     assert done.stderr == "condor_cloud: no AWS credentials were found: run `aws configure`, or set AWS_PROFILE\n"
 

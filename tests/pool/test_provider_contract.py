@@ -19,6 +19,7 @@ from condor_cloud_hooks.clouds.instance import EndCause, InstanceState
 from condor_cloud_hooks.clouds.order import Order
 from condor_cloud_hooks.clouds.preflight import Endpoint, PoolEndpoints
 from condor_cloud_hooks.clouds.request import Request
+from condor_cloud_hooks.clouds.storage import Mark
 from testcloud.waiting import wait_for
 from tests.pool.simulated_clouds import SIMULATIONS, setup_options
 
@@ -213,16 +214,14 @@ def test_spot_history_holds_the_price_on_offer(simulation, provider, order):
     assert provider.account() == order().placement.account
 
 
-def test_budget_has_one_keeper_for_each_user_and_annex(provider):
-    for keeper in ("1 first:/a b", "2 second:/%41/é"):
-        provider.set_budget_keeper("alice", "a", keeper)
-        assert [provider.budget_keepers(*of) for of in (("alice", "a"), ("bob", "a"), ("alice", "."))] == [
-            [keeper],
-            [],
-            [],
-        ]
-    provider.set_budget_keeper("alice", "a", None)
-    assert provider.budget_keepers("alice", "a") == []
+def test_mark_is_one_for_each_kind_user_and_annex(provider):
+    others = ((Mark.HOLD, "alice", "a"), (Mark.KEEPER, "bob", "a"), (Mark.KEEPER, "alice", "."))
+    for text in ("1 first:/a b", "2 second:/%41/é"):
+        provider.set_mark(Mark.KEEPER, "alice", "a", text)
+        assert provider.marks(Mark.KEEPER, "alice", "a") == [text]
+        assert [provider.marks(*other) for other in others] == [[], [], []]
+    provider.set_mark(Mark.KEEPER, "alice", "a", None)
+    assert provider.marks(Mark.KEEPER, "alice", "a") == []
 
 
 def test_stopped_instance_exists_and_starts_again(provider, order):
@@ -274,8 +273,8 @@ def test_every_call_fails_with_a_typed_error_in_the_clouds_own_words(simulation,
         provider.require_sweeper,
         lambda: provider.spot_history([simulation.small_type], 0),
         lambda: provider.recorded_ends("alice", 0),
-        lambda: provider.budget_keepers("alice", "a"),
-        lambda: provider.set_budget_keeper("alice", "a", None),
+        lambda: provider.marks(Mark.KEEPER, "alice", "a"),
+        lambda: provider.set_mark(Mark.KEEPER, "alice", "a", None),
         lambda: provider.launch(placed),
         lambda: provider.instances(OURS),
         lambda: provider.instances_by_id([id]),

@@ -175,12 +175,12 @@ class MeteredProvider:
                 machine.ended_at, machine.cause = self.world.now, EndCause.REQUESTED
 
     @call
-    def budget_keepers(self, user, name):
-        return list(filter(None, [self.world.keepers.get((self.region, name))]))
+    def marks(self, kind, user, name):
+        return list(filter(None, [self.world.keepers.get((kind, self.region, name))]))
 
     @call
-    def set_budget_keeper(self, user, name, keeper):
-        self.world.keepers[self.region, name] = keeper
+    def set_mark(self, kind, user, name, keeper):
+        self.world.keepers[kind, self.region, name] = keeper
 
     @call
     def upload(self, url, content):

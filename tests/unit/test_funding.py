@@ -14,7 +14,7 @@ NOW, HOUR = 1_800_000_000, 3600
 
 
 def purse(dollars, nodes=(), is_shared=True):
-    return Purse(Funds({ALL_TIME: dollars}), nodes, NEVER, 3000, is_shared, NOW)
+    return Purse(Funds({ALL_TIME: dollars}), nodes, 3000, is_shared, NOW)
 
 
 @given(
@@ -49,7 +49,7 @@ def test_launch_waits_for_what_running_jobs_need():
 
 def test_job_that_spans_a_periods_end_needs_money_in_both():
     funds = Funds({Span(0, NOW + 60): 9, Span(NOW + 60, NEVER): 1})
-    assert Purse(funds, [], NEVER, 3000, False, NOW).obstacle([Purchase(1, 1, 2 * HOUR, "")]) == funding.BUDGET_REACHED
+    assert Purse(funds, [], 3000, False, NOW).obstacle([Purchase(1, 1, 2 * HOUR, "")]) == funding.BUDGET_REACHED
 
 
 @pytest.mark.parametrize(("is_shared", "count"), [(True, 5), (False, 8)])

@@ -6,7 +6,7 @@ from pathlib import Path
 import classad2
 import pytest
 
-from condor_cloud_hooks.autoscaler.slot_ads import gate_of
+from condor_cloud_hooks.autoscaler.expected_ads import gate_of
 
 GATE = gate_of((Path(__file__).parents[2] / "config.d/50-cloud-annex-node.conf").read_text())
 SLOT = {"AnnexState": "Open", "AnnexName": "a", "AnnexOwners": "alice,bob@far", "AnnexVacateAt": time.time() + 9000}

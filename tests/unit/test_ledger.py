@@ -225,7 +225,7 @@ def by_owner(ledger):
 
 
 def test_format_1_opens_whole_and_a_newer_one_is_refused(east, tmp_path):
-    notes = '{"halted": "why", "nodes": {"i-2": {"busy": true}}, "waiting": {"w": 2}, "decisions": [[1, "d"]]}'
+    notes = '{"halted": "why", "nodes": {"i-2": {"worked": true}}, "waiting": {"w": 2}, "decisions": [[1, "d"]]}'
     write_format_1(
         tmp_path,
         f"""INSERT INTO annexes VALUES ('cm.org west alice a', 40, '{notes}');
@@ -238,13 +238,41 @@ def test_format_1_opens_whole_and_a_newer_one_is_refused(east, tmp_path):
     assert ledger.standing("a", NOW)[:3] == (Budget(40), pytest.approx(3), pytest.approx(2))
     assert by_owner(ledger) == {("a", "bob@pool"): 1.75, ("a", "(no job)"): 1.25}
     state = AutoscalerState(ledger.db, "a", "west")
-    assert (state.health().halted, state.watched()["i-2"].busy, state.seen_ads("image")) == ("why", True, {"t": "[]"})
-    assert state.summary() == {"looked_at": None, "waiting": {"w": 2}, "decisions": [(1, "d")]}
+    assert (state.memory().nodes["i-2"].worked, state.learned_ads("image")) == (True, {"t": ("[]", 0)})
+    assert (state.waiting(), state.decisions()) == ({"w": 2}, [(1, "d")])
     with contextlib.closing(sqlite3.connect(tmp_path / "ledger-format-1.sqlite")) as backup:
         assert backup.execute("SELECT count(*) FROM leases").fetchall() == [(3,)]
-    ledger.db.query("PRAGMA user_version = 3")
+    ledger.db.query("PRAGMA user_version = 99")
     with pytest.raises(AnnexError, match="newer release"):
         Ledger.open(site(tmp_path))
+
+
+def test_format_2_opens_whole_once_its_autoscaler_has_stopped(tmp_path):
+    rows = """INSERT INTO autoscalers VALUES ('a', 'west', 7, 'halted', 3, 1);
+        INSERT INTO watched_nodes VALUES ('a', 'west', 'i-2', 1, 1, 1, 0);
+        INSERT INTO waiting VALUES ('a', 'west', 'w', 2);
+        INSERT INTO decisions VALUES ('a', 'west', 1, 'd');
+        INSERT INTO seen_ads VALUES ('a', 'image', 't', '[]');
+        INSERT INTO budgets VALUES ('a', 'annex', '', 40, '');
+        INSERT INTO annexes VALUES ('a', 3, 0);"""
+    with contextlib.closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as db:
+        db.executescript(Path(__file__).with_name("ledger-format-2.sql").read_text() + rows)
+    with open(tmp_path / "west-a.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert not Ledger.open(site(tmp_path)).db.is_saved
+    ledger = Ledger.open(site(tmp_path))
+    state = AutoscalerState(ledger.db, "a", "west")
+    assert (ledger.db.value("SELECT id FROM ledger"), ledger.standing("a", NOW)[:2]) == (
+        "0123456789ab",
+        (Budget(40), 3),
+    )
+    assert (state.health().looked_at, state.memory().nodes["i-2"].worked, list(state.learned_ads("image"))) == (
+        7,
+        True,
+        ["t"],
+    )
+    assert (state.waiting(), state.decisions()) == ({"w": 2}, [(1, "d")])
+    assert (tmp_path / "ledger-format-2.sqlite").exists()
 
 
 def test_format_1_stays_while_its_autoscaler_runs(east, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 from condor_cloud_hooks import clouds
 from condor_cloud_hooks.annex import AnnexError, Tag, parse_time
+from condor_cloud_hooks.autoscaler import renewal
 from condor_cloud_hooks.autoscaler.maintenance import Maintenance
 from condor_cloud_hooks.autoscaler.nodes import Node
 from condor_cloud_hooks.clouds.order import Placement
@@ -64,8 +65,9 @@ class Scenario:
 
     def renew(self, annex, site):
         listed = settlement.settle(self.ledger, annex.provider, annex.instances())
-        busy = [Node(each, [{"AnnexState": "Open"}]) for each in listed if each.alive]
-        Maintenance(annex.provider, self.ledger, "a", lambda _: None, dry_run=False).maintain(busy, 0, self.world.now)
+        busy = [Node(each, busy=True) for each in listed if each.alive]
+        maintenance, now = Maintenance(annex.provider, self.ledger, "a", lambda _: None, dry_run=False), self.world.now
+        maintenance.drain(busy, maintenance.renew(busy, renewal.to_renew(busy, now), now))
 
     def extend(self, annex, site):
         lease.extend(annex, self.dice.choice([60, 3600, 2 * 86400]), self.ledger)

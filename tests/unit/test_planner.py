@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks import queues
 from condor_cloud_hooks.clouds.market import InstanceType
+from condor_cloud_hooks.planner.absorption import absorb
 from condor_cloud_hooks.planner.model import Candidate, Demand, Limits, Room, Size
 from condor_cloud_hooks.planner.planner import plan
 
@@ -109,8 +110,13 @@ def test_rooms_take_what_they_were_bought_for_first():
         Room("three", Size(3, 99999, 0, 0), lambda index: True),
         Room("closed", Size(99, 99999, 0, 0), lambda index: False),
     ]
-    result = plan([large, small], OFFERS, rooms=rooms)
-    assert (result.launches, result.absorbed) == ([], {"four": 2, "three": 1})
+    assert absorb([large, small], rooms) == ([0, 0], {"four": {1: 2}, "three": {0: 1}})
+
+
+def test_static_slot_takes_one_job_and_a_job_that_fills_its_slot_takes_it_all():
+    static, whole = (Room("a", Size(4, 9999, 0, 0), lambda index: True, is_static=each) for each in (True, False))
+    greedy = Demand(Size(1, 4096, 0, 0), 2, fills_slot=True)
+    assert (absorb([job(count=3)], [static]).left, absorb([greedy, job()], [whole]).left) == ([2], [1, 1])
 
 
 def test_thousands_of_distinct_sizes_are_all_placed():

@@ -1,43 +1,58 @@
 import classad2
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_cloud_hooks.autoscaler import renewal
-from condor_cloud_hooks.autoscaler.nodes import Node
+from condor_cloud_hooks.autoscaler.nodes import Node, is_fresh
 from condor_cloud_hooks.clouds.instance import Instance, InstanceState
 from condor_cloud_hooks.node import reservation
 
 NOW = 1_800_000_000
-BUSY, IDLE = [{"AnnexState": "Open"}], [{"AnnexState": "Open", "AnnexIdleSince": NOW}]
+SLOT = {"AnnexState": "Open", "PartitionableSlot": True}
+JOB = {"RemoteHost": "slot1_1@a", "User": "alice@pool"}
+CLAIM = {"Name": "slot1_1@a", "GlobalJobId": "ap#1.0#1"}
 
 
-def node(id, slots, left_s=3000, limit_s=86400, **tags):
+def node(id, jobs=(), slots=(SLOT,), claims=(), answered=("ap",), left_s=3000, limit_s=86400, **tags):
     tags = {"LeaseExpires": NOW + left_s, "LeaseLimit": NOW + limit_s} | tags
     tags = {f"htcondor:{key}": str(value) for key, value in tags.items()}
-    return Node(
-        Instance(id=id, type="t", state=InstanceState.RUNNING, cpus=2, launched_at=NOW - 9000, tags=tags), slots
-    )
+    instance = Instance(id=id, type="t", state=InstanceState.RUNNING, cpus=2, launched_at=NOW - 9000, tags=tags)
+    return Node.of(instance, slots, claims, jobs, answered, is_ours=True)
 
 
-@given(st.integers(1, 5000), st.integers(1, 9000), st.sampled_from([BUSY, IDLE, []]), st.booleans())
-def test_busy_node_keeps_half_an_hour_or_drains(left_s, limit_s, slots, was_busy):
-    decided = renewal.decide([node("a", slots, left_s, limit_s)], ["a"] * was_busy, 0, NOW)
-    busy = slots == BUSY or (not slots and was_busy)
-    assert bool(decided.drain) == (limit_s < 1800)
-    assert not decided.renew or busy
-    assert not busy or left_s >= min(1800, limit_s) or decided.renew
+@given(st.integers(1, 5000), st.integers(1, 9000), st.booleans())
+def test_busy_node_keeps_half_an_hour_or_drains(left_s, limit_s, busy):
+    nodes = [node("a", [JOB] * busy, left_s=left_s, limit_s=limit_s)]
+    renewed = renewal.to_renew(nodes, NOW)
+    assert bool(renewal.to_drain(nodes, 0, NOW)) == (limit_s < 1800)
+    assert not renewed or busy
+    assert not busy or left_s >= min(1800, limit_s) or renewed
+
+
+@pytest.mark.parametrize(
+    ("evidence", "busy", "is_doubted"),
+    [
+        ({"jobs": [JOB], "slots": []}, True, False),
+        ({"jobs": [JOB], "claims": [CLAIM]}, True, False),
+        ({"claims": [CLAIM], "answered": []}, True, False),
+        ({"claims": [CLAIM]}, False, True),
+        ({"claims": [{"Name": "slot1_1@a"}], "answered": []}, False, False),
+        ({"slots": [], "answered": []}, False, False),
+    ],
+)
+def test_node_is_busy_by_its_schedds_word_or_else_by_a_fresh_claim(evidence, busy, is_doubted):
+    assert (node("a", **evidence).busy, node("a", **evidence).is_doubted) == (busy, is_doubted)
+
+
+def test_ad_is_fresh_until_an_update_is_overdue():
+    ad = {"LastHeardFrom": NOW, "ClassAdLifetime": 900}
+    assert [is_fresh(ad, NOW + age_s) for age_s in (0, 400, 500)] == [True, True, False]
 
 
 def test_backfill_counts_what_already_drains_and_takes_idle_nodes_first():
-    nodes = [node("a-busy", BUSY), node("b-idle", IDLE), node("c-leaving", BUSY, Stop="drain")]
-    retired = [[each.id for each, _ in renewal.decide(nodes, [], over, NOW).drain] for over in (2, 3, 5)]
-    assert retired == [[], ["b-idle"], ["b-idle", "a-busy"]]
-
-
-def test_claimed_node_is_busy_before_its_watchdog_says_so():
-    claimed = Node(node("a-claimed", IDLE).instance, IDLE, {"alice@pool.test": 2})
-    decided = renewal.decide([claimed, node("b-idle", IDLE)], [], 2, NOW)
-    assert (claimed.busy, [each.id for each, _ in decided.drain]) == (True, ["b-idle"])
+    nodes = [node("a-busy", [JOB]), node("b-idle"), node("c-leaving", [JOB], Stop="drain")]
+    assert [list(renewal.to_drain(nodes, over, NOW)) for over in (2, 3, 5)] == [[], ["b-idle"], ["b-idle", "a-busy"]]
 
 
 @given(
@@ -57,12 +72,13 @@ def test_node_and_autoscaler_agree_on_whose_turn_it_is(sizes):
         )
         for size in sizes
     }
-    seen = node("a", [slot], Reservation=" ".join("{}x{}x{}:{}".format(*size) for size in sizes))
+
+    def awaited():
+        return node("a", slots=[slot], Reservation=" ".join("{}x{}x{}:{}".format(*size) for size in sizes)).awaited
+
     for size in [each[:3] for each in sizes for _ in range(each[3])]:
         assert (
-            [admitted for admitted, job in jobs.items() if job.symmetricMatch(slot)]
-            == [size]
-            == [seen.awaited[0][0][:3]]
+            [admitted for admitted, job in jobs.items() if job.symmetricMatch(slot)] == [size] == [awaited()[0][0][:3]]
         )
         slot["Cpus"] -= size[0]
-    assert (seen.awaited, all(job.symmetricMatch(slot) for job in jobs.values())) == ((), True)
+    assert (awaited(), all(job.symmetricMatch(slot) for job in jobs.values())) == ((), True)

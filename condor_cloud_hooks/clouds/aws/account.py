@@ -13,6 +13,7 @@ from botocore.credentials import CredentialProvider, Credentials
 
 from ...annex import AnnexError
 from ...node.platforms.ec2.addresses import IPV4_METADATA, IPV6_METADATA, METADATA_VARIABLE
+from ..errors import NoSettings
 from . import sudo
 
 # Retries reuse a call's parameters, and so its client token.
@@ -32,7 +33,7 @@ class Account:
         configured = self._session.get_config_variable("region") or self._callers.get("region")
         self.region: str = region or configured or fallback_region or default_region()
         if not self.region:
-            raise AnnexError("no AWS region is set: give --region, or run `aws configure`")
+            raise NoSettings("no AWS region is set: give --region, or run `aws configure`")
         self._clients: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
 

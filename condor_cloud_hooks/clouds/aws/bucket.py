@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
 from ...annex import AnnexError
-from ..storage import StoredBundle, annex_folder
+from ..storage import Mark, StoredBundle, annex_folder
 from . import stack
 from .account import Account
 from .permissions import user_prefix
@@ -32,15 +32,15 @@ def bundles(account: Account, user: str, pool: str, name: str) -> list[StoredBun
     return [StoredBundle(*found) for found in list_folder(account, user_prefix(user) + annex_folder(pool, name))]
 
 
-def budget_keepers(account: Account, user: str, name: str) -> list[str]:
-    """The keeper is in the key, as a launcher may list objects and not read them."""
-    return [unquote(url.rpartition("/")[2]) for url, _ in list_folder(account, _keepers_folder(user, name))]
+def marks(account: Account, kind: Mark, user: str, name: str) -> list[str]:
+    """The text is in the key, as a launcher may list objects and not read them."""
+    return [unquote(url.rpartition("/")[2]) for url, _ in list_folder(account, _marks_folder(kind, user, name))]
 
 
-def set_budget_keeper(account: Account, user: str, name: str, keeper: str | None) -> None:
-    bucket, folder = stack.load(account).bucket, _keepers_folder(user, name)
-    key = folder + quote(keeper or "", safe="")
-    if keeper:
+def set_mark(account: Account, kind: Mark, user: str, name: str, text: str | None) -> None:
+    bucket, folder = stack.load(account).bucket, _marks_folder(kind, user, name)
+    key = folder + quote(text or "", safe="")
+    if text:
         put(account, bucket, key, b"")
     delete_urls(account, [url for url, _ in list_folder(account, folder) if split_url(url)[1] != key])
 
@@ -56,8 +56,8 @@ def list_folder(account: Account, prefix: str, start_after: str = "") -> list[tu
     return [(f"s3://{bucket}/{item['Key']}", item["LastModified"].timestamp()) for item in listed]
 
 
-def _keepers_folder(user: str, name: str) -> str:
-    return f"{user_prefix(user)}budgets/annex-{name}/"
+def _marks_folder(kind: Mark, user: str, name: str) -> str:
+    return f"{user_prefix(user)}{kind}/annex-{name}/"
 
 
 def delete_urls(account: Account, urls: Iterable[str]) -> None:

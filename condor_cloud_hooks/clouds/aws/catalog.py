@@ -70,4 +70,5 @@ def _read(described: dict[str, Any]) -> InstanceType:
         burstable=described.get("BurstablePerformanceSupported", False),
         free_tier=described.get("FreeTierEligible", False),
         spot="spot" in described["SupportedUsageClasses"],
+        family=described["InstanceType"].partition(".")[0],
     )

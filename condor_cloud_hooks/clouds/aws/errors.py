@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
 
-from ..errors import Broken, CloudError, Denied, NoCapacity, OverQuota, Throttled
+from ..errors import Broken, CloudError, Denied, NoCapacity, NoSettings, OverQuota, Throttled
 
 AWS_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError, ResponseParserError)
 DENIED = re.compile(r"UnauthorizedOperation|AccessDenied.*|403")
@@ -103,7 +103,7 @@ def translate(error: Exception) -> CloudError:
     if isinstance(error, exceptions.ClientError):
         return translate_code(code_of(error), error.response["Error"].get("Message") or "", error.operation_name)
     if isinstance(error, exceptions.NoCredentialsError):
-        return Denied(f"no AWS credentials were found: {_SET_KEYS}")
+        return NoSettings(f"no AWS credentials were found: {_SET_KEYS}")
     if isinstance(error, exceptions.PartialCredentialsError):
         return Denied(f"your AWS credentials are incomplete {quote(error)}: {_SET_KEYS}")
     if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):

@@ -10,7 +10,7 @@ from ..order import Order, Started
 from ..preflight import FindPool, Preflight
 from ..provider import Provider, Say
 from ..request import Request
-from ..storage import StoredBundle
+from ..storage import Mark, StoredBundle
 from . import bucket, catalog, ends, fleet, instances, offers, prices, provision, setup_command, sweeper_health
 from .account import Account
 from .description import AWS
@@ -121,9 +121,9 @@ class AwsProvider(Provider):
         bucket.delete_urls(self._account, urls)
 
     @translated()
-    def budget_keepers(self, user: str, name: str) -> list[str]:
-        return bucket.budget_keepers(self._account, user, name)
+    def marks(self, kind: Mark, user: str, name: str) -> list[str]:
+        return bucket.marks(self._account, kind, user, name)
 
     @translated()
-    def set_budget_keeper(self, user: str, name: str, keeper: str | None) -> None:
-        bucket.set_budget_keeper(self._account, user, name, keeper)
+    def set_mark(self, kind: Mark, user: str, name: str, text: str | None) -> None:
+        bucket.set_mark(self._account, kind, user, name, text)

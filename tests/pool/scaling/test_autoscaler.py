@@ -1,51 +1,16 @@
 """The autoscaler on a real pool. Where only its decisions matter, instances boot no host."""
 
 import csv
-import itertools
 import json
 import time
-from collections import Counter
 
 import pytest
 
 from condor_cloud_hooks.annex import parse_time
 from testcloud.aws.records import Record
-from testcloud.cloud import Cloud
 from testcloud.waiting import wait_for
-from tests.pool.support import ANNEX, FIREWALL, OPEN, change_roots_ledger, give_root_aws_settings
-
-SMALL = "--instance-type m5.large"
-
-
-@pytest.fixture
-def cloud(request):
-    with Cloud(getattr(request, "param", "23"), "CLOUD_ANNEX_LAUNCHERS = alice\nlicence_LIMIT = 3") as started:
-        started.set_up_account()
-        started.aws.ec2.listing_lag_s = 3
-        yield started
-
-
-@pytest.fixture
-def once(cloud):
-    image = cloud.register_image(None)
-    return lambda options=SMALL, name="auto": cloud.run_cli(
-        f"autoscale {name} --once --no-owner --image {image} {options}"
-    )
-
-
-def launched(cloud):
-    return Counter(record.type for record in cloud.aws.ec2.records.values())
-
-
-def start_under_master(cloud, options):
-    head = cloud.pool.head
-    give_root_aws_settings(cloud)
-    head.configure(f"CLOUD_ANNEX_AUTOSCALE = auto\nCLOUD_ANNEX_AUTOSCALE_auto = --no-owner {options}", "91-autoscale")
-    head.run("condor_reconfig")
-
-
-def ledger(cloud):
-    return json.loads(cloud.run_cli("status --json"))["autoscalers"]["auto"]
+from tests.pool.scaling.support import SMALL, launched, ledger, start_under_master
+from tests.pool.support import ANNEX, OPEN
 
 
 def spend(cloud):
@@ -82,7 +47,8 @@ def test_jobs_that_could_not_run_launch_nothing_and_status_says_why(cloud, pool,
     expected = {
         "hold = true": "they are held",
         f"deferral_time = {time.time() + 9000:.0f}": "they are deferred",
-        "requirements = HasLicenceDongle": "their requirements match no node",
+        'requirements = OpSys == "WINDOWS"': "their requirements match no node",
+        "universe = parallel\nmachine_count = 6": "the parallel universe",
         "request_memory = 8192": "has enough memory",
         '+TargetAnnexName = "other"': "they name another annex",
         "+MaxRuntime = 9000000": "does not fit --max-duration",
@@ -152,7 +118,7 @@ def test_type_without_capacity_gives_way_and_limits_hold(cloud, pool, once):
     assert "no more capacity" in once(types)
     assert "the limit on CPUs is reached" in once(f"{types} --max-cpus 7")
     assert launched(cloud) == {"m5.large": 1, "r5.large": 2}
-    assert "the limit on instances is reached" in once(types)
+    assert "the limit on instances is reached" in once(f"{types} --max-instances 10")
     assert launched(cloud).total() == 10
 
 
@@ -172,6 +138,7 @@ def test_budget_holds_across_restarts_and_manual_launches_and_is_refunded(cloud,
         assert "is left: raise the budget" in cloud.cli(command).stderr
     cloud.run_cli("off auto --now")
     turned_off = time.time()
+    cloud.run_cli("resume auto")
     once()
     assert launched(cloud) == {"m5.large": 4}
     billed_s = ledger(cloud)["spent"] / 0.1022 * 3600
@@ -211,45 +178,6 @@ def test_missing_ad_replaces_nothing_and_a_lost_instance_requeues_its_job(cloud,
     job.wait_for_event("Job executing", times=2, timeout_s=200)
     assert pool.head.run(f"condor_q {job.id} -af JobLeaseDuration").strip() == "2400"
     assert launched(cloud) == {"m5.large": 2}
-
-
-def test_real_nodes_ad_replaces_the_guess(cloud, pool):
-    image = cloud.baked_image("HasDongle = true\nSTARTD_ATTRS = HasDongle")
-    options = f"autoscale auto --once --no-owner --image {image} {SMALL}"
-    pool.submit("true", ANNEX, "universe = container", "container_image = docker://example")
-    dongle = pool.submit("true", ANNEX, "requirements = HasDongle")
-    assert "1 job(s) wait: their requirements match no node" in cloud.run_cli(options)
-    (node,) = cloud.instances()
-    dongle.wait_until_done()
-    cloud.run_cli(options)
-    cloud.run_cli("off auto")
-    node.wait_for_power_off()
-    cloud.run_cli(options)
-    assert len(cloud.instances()) == 1
-    pool.submit("true", ANNEX, "requirements = HasDongle")
-    assert "Launching 1" in cloud.run_cli(options)
-
-
-def test_nodes_that_never_join_stop_the_launches(cloud, pool):
-    image = cloud.baked_image(prepare=lambda new: new.port.filter_packets(FIREWALL))
-    pool.submit("true", ANNEX, "queue 6")
-    start_under_master(cloud, f"--image {image} {SMALL} --idle 15s")
-    status = wait_for("the halt", lambda: "launches are stopped" in (text := cloud.run_cli("status")) and text, 150, 3)
-    assert ("never joined the pool" in status, "is unreachable" in status) == (True, True)
-    assert launched(cloud).total() <= 5
-
-
-def test_halt_that_comes_with_the_last_listing_stops_the_planned_launch(cloud, pool, once):
-    once()
-    pool.submit("true", ANNEX)
-    listings = itertools.count(1)
-
-    def halt_at_the_second_listing(call):
-        if call.action == "DescribeInstances" and next(listings) == 2:
-            change_roots_ledger(cloud, "UPDATE autoscalers SET halted = 'its nodes did no work'")
-
-    cloud.aws.before_call = halt_at_the_second_listing
-    assert ("launches are stopped" in once(), launched(cloud)) == (True, {})
 
 
 def test_backfill_retires_idle_nodes_first_and_lets_jobs_finish(cloud, pool):

@@ -1,0 +1,97 @@
+"""What the autoscaler may buy, and at what price. Pure."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .. import price_tags
+from ..annex import MAX_DISK_GIB, SYSTEM_DISK_GIB, Tag
+from ..clouds.instance import Instance
+from ..clouds.market import Market, Offer
+from ..planner.model import Candidate, Launch, Size
+from ..planner.packing import Array
+
+# Jobs often write more than they ask for, and the file system takes its share.
+DISK_HEADROOM = 1.25
+
+
+class Catalog:
+    def __init__(
+        self, market: Market, fixed_disk_gib: int | None, candidates: Sequence[Candidate], kept_disk_mib: int = 0
+    ) -> None:
+        """`kept_disk_mib` is what the image was seen to keep from jobs, beyond its root disk."""
+        self.market, self._fixed_disk_gib, self._kept_disk_mib = market, fixed_disk_gib, kept_disk_mib
+        self.candidates = sorted(candidates, key=lambda each: (each.price, each.type))
+        self.by_type = {each.type: each for each in self.candidates}
+        self._capacity = np.array([each.size for each in self.candidates]).reshape(-1, len(Size._fields))
+        self.prices = np.array([each.price for each in self.candidates])
+        self.gpu_types = frozenset(name for name, kind in market.types.items() if kind.gpus)
+        self._masks: dict[Collection[str], Array] = {}
+
+    @classmethod
+    def of(cls, market: Market, fixed_disk_gib: int | None = None) -> "Catalog":
+        """Of the types that have a known price."""
+        candidates = []
+        for name, kind in market.types.items():
+            system_gib = market.system_disk_gib(name)
+            if hourly := market.prices.hourly(name, fixed_disk_gib or system_gib):
+                most_gib = int((MAX_DISK_GIB - system_gib) / DISK_HEADROOM)
+                for_jobs_gib = fixed_disk_gib - system_gib if fixed_disk_gib else most_gib
+                candidates.append(Candidate.of(kind, SYSTEM_DISK_GIB + max(1, for_jobs_gib), hourly.current))
+        return cls(market, fixed_disk_gib, candidates)
+
+    def with_sizes(self, sizes: Sequence[Size], kept_disk_mib: int) -> "Catalog":
+        """Correct each candidate by what real nodes have shown."""
+        less_mib = kept_disk_mib if self._fixed_disk_gib else 0
+        candidates = [
+            replace(each, size=size._replace(disk_mib=max(0, size.disk_mib - less_mib)), real_cpus=each.cpus)
+            for each, size in zip(self.candidates, sizes, strict=True)
+        ]
+        return Catalog(self.market, self._fixed_disk_gib, candidates, kept_disk_mib)
+
+    def has_enough(self, size: Size) -> Array:
+        """For each candidate and each resource, whether it has what one such job needs."""
+        return self._capacity >= size
+
+    def copies(self, size: Size, types: frozenset[str]) -> Array:
+        """How many such jobs each candidate holds, cheapest first. It is 0 unless its type is among these."""
+        if types not in self._masks:
+            if len(self._masks) > 10_000:
+                self._masks.clear()
+            self._masks[types] = np.array([each.type in types for each in self.candidates], dtype=bool)
+        needed = np.flatnonzero(size)
+        return (self._capacity[:, needed] // np.array(size)[needed]).min(axis=1) * self._masks[types]
+
+    def cheapest(self, size: Size, types: frozenset[str], jobs: int = 1) -> tuple[Candidate, float] | None:
+        """The type that alone runs so many such jobs for the least, and that price for each job."""
+        copies = self.copies(size, types)
+        if not copies.any():
+            return None
+        costs = np.where(copies > 0, self.prices * np.ceil(jobs / np.maximum(copies, 1)), math.inf)
+        return self.candidates[int(costs.argmin())], float(costs.min()) / jobs
+
+    def offer_for(self, launch: Launch) -> Offer:
+        name = launch.candidate.type
+        for_jobs_gib = math.ceil((DISK_HEADROOM * launch.disk_mib + self._kept_disk_mib) / 1024)
+        return self.market.offer(name, self._fixed_disk_gib or self.market.system_disk_gib(name) + for_jobs_gib)
+
+    def disk_for_jobs_mib(self, instance: Instance) -> int:
+        """As its tag tells. Without one, no job is taken to lack disk there."""
+        system_gib = self.market.system_disk_gib(instance.type) if instance.type in self.by_type else SYSTEM_DISK_GIB
+        return max(1, (disk_gib(instance) or MAX_DISK_GIB) - system_gib) * 1024 - self._kept_disk_mib
+
+    def highest_price(self, instance: Instance) -> float | None:
+        """The most that the instance can cost an hour. None if that is unknown."""
+        tagged_gib = disk_gib(instance)
+        listed = self.market.prices.hourly(instance.type, tagged_gib) if tagged_gib else None
+        return listed.highest if listed else None
+
+    def price(self, instance: Instance) -> float:
+        return price_tags.read(instance.tags, instance.zone).current or self.highest_price(instance) or math.inf
+
+
+def disk_gib(instance: Instance) -> int | None:
+    tagged = instance.tags.get(Tag.DISK, "")
+    return int(tagged) if tagged.isdecimal() else None

@@ -1,0 +1,134 @@
+"""Which waiting jobs lack a slot, and are this annex's to buy one for. Pure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..ledger.allowances import IdleJobs
+from ..ledger.autoscaler_rows import AutoscalerMemory, WatchedNode
+from ..planner.absorption import absorb
+from ..planner.model import Demand, Room, Size
+from . import brakes, predictions, watching
+from .nodes import Node
+from .snapshot import Match, Mismatch, Prospects
+
+YOUNG = "they are younger than --burst-after"
+ABSORBED = "a free or booting node will take them"
+# The accountant judges by the node's real price, and no node should be bought for a job that it then holds back.
+PRICE_MARGIN = 1.1
+_NOTHING = Size(1, 1, 0, 0)
+
+
+class Selection:
+    """Each step takes jobs out of `left`, and counts them in `why`. Jobs go by their index."""
+
+    def __init__(self, prospects: Prospects, memory: AutoscalerMemory) -> None:
+        self._prospects, self._memory, self._jobs = prospects, memory, prospects.jobs
+        self.left = [each.count for each in self._jobs]
+        self.why: list[Counter[str]] = [Counter() for _ in self._jobs]
+        self.matches = {index: each.match for index, each in enumerate(self._jobs) if isinstance(each.match, Match)}
+        # These must not keep others from a cap or a free slot.
+        self._braked = {
+            index for index in self.matches if brakes.on_jobs(memory, self._jobs[index].kind, self._jobs[index].owner)
+        }
+        for index, each in enumerate(self._jobs):
+            if isinstance(each.match, Mismatch):
+                self.set_aside(index, each.match.reason)
+            elif each.young:
+                self.set_aside(index, YOUNG)
+
+    def set_aside(self, index: int, reason: str, count: int | None = None) -> None:
+        count = self.left[index] if count is None else count
+        if count:
+            self.left[index] -= count
+            self.why[index][reason] += count
+
+    def wanting(self) -> list[int]:
+        return [index for index, count in enumerate(self.left) if count]
+
+    def keep_within_allowances(self, nodes: Sequence[Node]) -> set[int]:
+        """Set aside the jobs that their owner's or group's budget would not let start, and return which."""
+        allowances, catalog, wanting, barred = (
+            self._prospects.allowances,
+            self._prospects.catalog,
+            self.wanting(),
+            set[int](),
+        )
+        if not (allowances and allowances.budgets):
+            return barred
+        # A job may start on any node, so the dearest counts.
+        per_cpu_now = max((catalog.price(node.instance) / max(1, node.instance.cpus) for node in nodes), default=0)
+        idle = []
+        for index in wanting:
+            jobs, match = self._jobs[index], self.matches[index]
+            cheapest = catalog.cheapest(match.packed_size, match.types | match.untried_types)
+            per_cpu = max(per_cpu_now, cheapest[0].price / cheapest[0].cpus if cheapest else 0)
+            price = PRICE_MARGIN * per_cpu * match.size.cpus
+            idle.append(IdleJobs(jobs.owner, jobs.acct_group, self.left[index], price, jobs.expected))
+        for index, (count, tightest) in zip(wanting, allowances.admit(idle), strict=True):
+            if tightest:
+                reason = f"the budget of the {tightest.budget.scope} {tightest.budget.holder} is reached"
+                self.set_aside(index, reason, self.left[index] - count)
+                barred.add(index)
+        return barred
+
+    def keep_within_caps(self) -> None:
+        """Jobs that a node is on its way for come first, or others would be bought for in their place."""
+        headroom = dict(self._prospects.headroom)
+        expected = {each.kind for each in predictions.pending(self._memory)}
+        for index in sorted(
+            self.wanting(), key=lambda index: (index in self._braked, self._jobs[index].kind not in expected)
+        ):
+            takes = self._jobs[index].caps
+            for name, amount in takes.items():
+                if (room := max(0, headroom[name]) / amount) < self.left[index]:
+                    self.set_aside(index, f"they are over {name}", self.left[index] - int(room))
+            for name, amount in takes.items():
+                headroom[name] -= amount * self.left[index]
+
+    def leave_to_rooms(self, nodes: Sequence[Node], now: float) -> dict[str, Counter[int]]:
+        """Set aside the jobs that free or booting slots will take, and return which jobs each room takes."""
+        watched = {node.id: self._memory.nodes.get(node.id, WatchedNode(node.id)) for node in nodes}
+        not_free = {node.id for node in nodes if not watching.counts_as_free(node, watched[node.id], now)}
+        booting = {node.id for node in nodes if watching.is_booting(node, watched[node.id], now)}
+        left, taken = list(self.left), self._as_predicted(booting)
+        rooms = []
+        for room in self._prospects.rooms:
+            if room.name not in not_free:
+                rooms += self._rest_of(room, taken[room.name]) if room.name in taken else [room]
+        for counts in taken.values():
+            for index, count in counts.items():
+                left[index] -= count
+        demands = [
+            Demand(match.size, count, fills_slot=match.fills_slot)
+            if (match := self.matches.get(index))
+            else Demand(_NOTHING, 0)
+            for index, count in enumerate(left)
+        ]
+        absorption = absorb(demands, rooms, self._braked)
+        for name, counts in absorption.taken.items():
+            taken[name] += counts
+        for index, count in enumerate(absorption.left):
+            self.set_aside(index, ABSORBED, self.left[index] - count)
+        return taken
+
+    def _as_predicted(self, booting: set[str]) -> defaultdict[str, Counter[int]]:
+        """A booting node takes the jobs that it was bought for, whatever its ad is guessed to be."""
+        left, of_kind = list(self.left), defaultdict(list)
+        taken: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        for index in self.wanting():
+            of_kind[self._jobs[index].kind].append(index)
+        for each in predictions.pending(self._memory):
+            places = each.jobs if each.node in booting else 0
+            for index in of_kind[each.kind]:
+                if count := min(places, left[index]):
+                    taken[each.node][index] += count
+                    left[index], places = left[index] - count, places - count
+        return taken
+
+    def _rest_of(self, room: Room, counts: Counter[int]) -> list[Room]:
+        size = room.size
+        for index, count in counts.items():
+            size = size.less(self.matches[index].size, count)
+        is_full = room.is_static or any(self.matches[index].fills_slot for index in counts)
+        return [] if is_full else [replace(room, size=size, reserved=())]
