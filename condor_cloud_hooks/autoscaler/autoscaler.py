@@ -133,15 +133,15 @@ class Autoscaler:
             runs.refresh(self._ledger, self._site, unless_within_s=LISTING_PERIOD_S)
         memory, pool, stock = self.state.memory(), self._nodes.look(), self.purchaser.stock
         ended = self._nodes.ended(memory)
-        has_run_jobs = self._nodes.has_run_jobs(ended, memory)
+        served = self._nodes.owners_served(ended, memory)
         knows_all = with_queue and self.purchaser.is_ready and not pool.collector_problem
         queue = self._jobs.look(pool, stock, memory) if stock and knows_all else None
         snapshot = Snapshot(
             self._rules,
             memory,
             pool.nodes,
-            has_run_jobs,
-            self._nodes.complaints(memory, has_run_jobs) if queue else {},
+            served,
+            self._nodes.complaints(memory, served) if queue else {},
             self._others_cpus,
             knows_ads=not pool.collector_problem,
             prospects=queue.prospects if queue else None,

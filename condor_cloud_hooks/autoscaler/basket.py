@@ -14,7 +14,6 @@ from .funding import BOOT_S, FINISH_S, Purchase, Purse
 from .snapshot import Match, PlannedLaunch, WaitingJobs
 
 LIMITS_REACHED = INSTANCES_REACHED, _, HOURLY_COST_REACHED = tuple(f"{name} is reached" for name in planner.LIMIT_NAMES)
-NO_GPUS = "GPU types are bought only for jobs with request_gpus"
 
 
 class Basket:
@@ -75,7 +74,7 @@ class Basket:
         counts = {}
         for index, (count, types) in wanted.items():
             alone = self.launch_for(index, types)
-            if obstacle := self.obstacle([alone]) if alone else NO_GPUS:
+            if obstacle := self.obstacle([alone]) if alone else "no type on offer fits them":
                 self.unplaced[index][obstacle] += count
             elif count:
                 counts[index] = count

@@ -31,21 +31,24 @@ def has_held(memory: AutoscalerMemory, kind: str) -> bool:
     return any(each.has_held and each.kind == kind for each in memory.predictions.values())
 
 
-def strike_jobs(memory: AutoscalerMemory, failed: Prediction, node: WatchedNode, cause: str, now: float) -> None:
-    own = memory.brakes.get((FallsOn.KIND, failed.kind))
-    if own is None:
-        _strike(memory, _of(memory, FallsOn.OWNER, failed.owner), node, cause, now, OWNERS_FREE_STRIKES)
-    elif node.launched_at >= own.struck_at:
+def strike_jobs(
+    memory: AutoscalerMemory, failed: Prediction, node: WatchedNode, cause: str, now: float, tries_another_type: bool
+) -> None:
+    brake = memory.brakes.get((FallsOn.KIND, failed.kind))
+    if brake is None:
+        owners = _of(memory, FallsOn.OWNER, failed.owner)
+        _strike(memory, owners, node, cause, now, OWNERS_FREE_STRIKES)
+        brake = Brake(FallsOn.KIND, failed.kind, failed.owner, strikes=max(0, owners.strikes - OWNERS_FREE_STRIKES))
+    elif node.launched_at >= brake.struck_at:
         # The owner's other kinds that are due would each fail in turn, for the same cause.
         for other in _owners_kinds(memory, failed.owner):
             if other.name != failed.kind and other.strikes and other.until <= node.launched_at:
                 strikes = other.strikes + 1
                 _put(memory, other._replace(strikes=strikes, until=node.launched_at + _delay_s(strikes)))
-    brake = own or Brake(FallsOn.KIND, failed.kind, failed.owner)
-    tried = dict.fromkeys([*brake.tried_types.split(), node.type])
-    _strike(
-        memory, brake._replace(tried_types=" ".join(tried) if len(tried) < _TYPES_IN_TURN else ""), node, cause, now
-    )
+    if tries_another_type:
+        tried = dict.fromkeys([*brake.tried_types.split(), node.type])
+        brake = brake._replace(tried_types=" ".join(tried) if len(tried) < _TYPES_IN_TURN else "")
+    _strike(memory, brake, node, cause, now)
 
 
 def strike_type(memory: AutoscalerMemory, node: WatchedNode, cause: str, now: float) -> None:

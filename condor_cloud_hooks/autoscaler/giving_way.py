@@ -43,13 +43,13 @@ class GivingWay:
             if not (node.busy or node.used_cpus) and node.id not in wanted:
                 self._retire(node, "waiting jobs cannot use it, and it counts towards a limit")
 
-    def to_starved_jobs(self, launches: Sequence[Launch], limits: Limits) -> None:
-        """`limits` is what was free before these were set against them."""
+    def to_starved_jobs(self, launch: Launch, limits: Limits) -> None:
+        """`limits` is what was free when its turn came."""
         old_enough = [node for node in self._staying if self._now > node.instance.launched_at + SHORTEST_STAY_S]
         for node in sorted(old_enough, key=lambda node: (node.busy, node.used_cpus, node.id)):
-            if not launches or not self._basket.obstacle(launches, self._freed(limits, self._leaving)):
+            if not self._basket.obstacle([launch], self._freed(limits, self._leaving)):
                 return
-            if self._basket.obstacle(launches, self._freed(limits, [*self._leaving, *old_enough])):
+            if self._basket.obstacle([launch], self._freed(limits, [*self._leaving, *old_enough])):
                 return
             old_enough.remove(node)
             self._retire(node, "another owner's jobs need a node that the limits have no room for")

@@ -22,7 +22,7 @@ def of_nodes(ledger: Ledger, annex: str, now: float) -> list[NodeNeed]:
             surely = max((end for end, is_guess, _ in jobs if not is_guess), default=0)
             since = min(run.started_at for _, _, run in jobs)
             need = need._replace(needed_until=until, surely_until=surely, owner=longest.owner, busy_since=since)
-        elif now < lease.started_at + BOOT_LIMIT_S and not has_runs(ledger, lease.id):
+        elif now < lease.started_at + BOOT_LIMIT_S and not runs.owners_on(ledger.db, lease.id):
             need = need._replace(needed_until=lease.expected_end)
         needs.append(need)
     for launch in ledger.pending_launches(annex):
@@ -30,7 +30,3 @@ def of_nodes(ledger: Ledger, annex: str, now: float) -> list[NodeNeed]:
             NodeNeed(launch.id, launch.highest_price or 0, launch.lease_end, launch.expected_end, 0, launch.bought_for)
         )
     return needs
-
-
-def has_runs(ledger: Ledger, id: str) -> bool:
-    return bool(ledger.db.value("SELECT 1 FROM runs WHERE instance = ? LIMIT 1", [id]))

@@ -24,7 +24,7 @@ from ..pool.classads import text
 from ..pool.schedds import RunningJobs, Schedd
 from ..pool.site import Site
 from ..pool.slots import INSTANCE_ID, OF_A_NODE
-from . import needs, nodes, predictions
+from . import nodes, predictions
 from .catalog import Catalog
 from .nodes import Node
 
@@ -104,13 +104,13 @@ class NodeObserver:
         leases = self._ledger.leases([id for id, each in memory.nodes.items() if not each.has_ended])
         return [lease for lease in leases.values() if lease.ended_at is not None]
 
-    def has_run_jobs(self, ended: Sequence[Lease], memory: AutoscalerMemory) -> dict[str, bool]:
+    def owners_served(self, ended: Sequence[Lease], memory: AutoscalerMemory) -> dict[str, set[str]]:
         """Jobs that came and went between two looks are in the access points' histories."""
-        if any(memory.nodes[lease.id].image and not memory.nodes[lease.id].worked for lease in ended):
+        if {lease.id for lease in ended} & {each.node for each in predictions.pending(memory)}:
             runs.refresh(self._ledger, self._site)
-        return {lease.id: needs.has_runs(self._ledger, lease.id) for lease in ended}
+        return {lease.id: runs.owners_on(self._ledger.db, lease.id) for lease in ended}
 
-    def complaints(self, memory: AutoscalerMemory, ended: Mapping[str, bool]) -> dict[str, str]:
+    def complaints(self, memory: AutoscalerMemory, ended: Mapping[str, set[str]]) -> dict[str, str]:
         """What the cloud or the console says of nodes that are about to be found useless."""
         unproven = (memory.nodes[each.node] for each in predictions.pending(memory) if each.node in memory.nodes)
         failing = dict.fromkeys(

@@ -48,7 +48,7 @@ def record_refusal(
 ) -> None:
     """The cloud would not launch it, for a cause that may lie in what the jobs ask for."""
     for each in of_launch(planned, jobs, ""):
-        brakes.strike_jobs(memory, each, WatchedNode("", planned.launch.candidate.type, now), cause, now)
+        brakes.strike_jobs(memory, each, WatchedNode("", planned.launch.candidate.type, now), cause, now, True)
 
 
 def pending(memory: AutoscalerMemory) -> list[Prediction]:
@@ -74,7 +74,9 @@ class Review:
             jobs.kind: index for index, jobs in enumerate(self._prospects.jobs) if jobs.is_idle
         }
         self._waiting = {jobs.kind for jobs, count in zip(self._prospects.jobs, startable, strict=True) if count}
+        self._running_owners = {owner for node in snapshot.nodes for owner in node.owners}
         self._held = {each.kind for each in memory.predictions.values() if each.has_held}
+        self._on_joined_nodes = {each.kind for each in pending(memory) if memory.nodes[each.node].joined}
         self._last_joined: dict[str, float] = defaultdict(float)
         for each in memory.nodes.values():
             if each.joined and each.image:
@@ -102,32 +104,44 @@ class Review:
             return False
         if node and prediction.owner in node.owners:
             return not self._is_misfit(prediction, node)
-        return prediction.kind not in self._idle or watched.has_ended
+        return prediction.kind not in self._idle or prediction.owner in self._snapshot.ended.get(watched.id, ())
 
     def _judge(self, prediction: Prediction, watched: WatchedNode, node: Node | None) -> bool:
-        """Strike if it has failed. Return whether it is settled, which it also is once other jobs have the node."""
+        """Strike if it has failed. Return whether it is settled."""
         if node and self._is_misfit(prediction, node):
             self._strike(prediction, watched, "does not match them, by its real ad")
         elif watched.has_ended or (node and not watching.counts_as_free(node, watched, self._now)):
-            if not watched.worked:
+            if watched.worked:
+                self._strike_if_passed_over(prediction, watched)
+            else:
                 self._strike_for_lost_node(prediction, watched, node)
         elif self._has_room_for(prediction):
             if not watched.stalled_since or self._now < watched.stalled_since + PATIENCE_S:
                 return False
             self._strike(prediction, watched, "got no job although jobs waited")
+        elif node and node.has_ad and node.owners:
+            self._strike_if_passed_over(prediction, watched)
         else:
-            return bool(watched.worked and node and node.has_ad and node.busy)
+            return False
         return True
+
+    def _strike_if_passed_over(self, prediction: Prediction, watched: WatchedNode) -> None:
+        """Other jobs have had the node. That is no failure while the owner's have others' nodes in turn."""
+        is_trial = prediction.purpose not in (Purpose.WORK, Purpose.TYPE_RETRY)
+        if prediction.kind in self._waiting and (is_trial or prediction.owner not in self._running_owners):
+            self._strike(prediction, watched, "went to other jobs")
 
     def _strike_for_lost_node(self, prediction: Prediction, watched: WatchedNode, node: Node | None) -> None:
         said = self._snapshot.complaints.get(watched.id) or (node.closed if node else "")
         detail = f" ({said})" if said else ""
         if not watched.joined:
-            if self._last_joined[watched.type] > watched.launched_at - _ROUND_S:  # Bad luck: others like it did.
-                return
-            if prediction.purpose not in brakes.RETRIES:
+            # The type is not at fault if others like it have joined, nor the jobs if they run on other nodes.
+            is_odd_one = self._last_joined[watched.type] > watched.launched_at - _ROUND_S
+            is_retry = prediction.purpose in brakes.RETRIES
+            if not (is_odd_one or is_retry):
                 brakes.strike_type(self._memory, watched, f"{watched.id} never joined the pool{detail}", self._now)
-            if not (prediction.purpose == Purpose.TYPE_RETRY and prediction.kind in self._held):
+            run_elsewhere = prediction.kind in self._held or prediction.kind in self._on_joined_nodes
+            if is_retry or not (run_elsewhere and (is_odd_one or prediction.purpose == Purpose.TYPE_RETRY)):
                 self._strike(prediction, watched, f"never joined the pool{detail}")
         elif prediction.kind not in self._waiting:
             if prediction.kind not in self._held:
@@ -136,7 +150,7 @@ class Review:
             self._strike(prediction, watched, f"got no job although jobs waited{detail}")
 
     def _strike(self, prediction: Prediction, watched: WatchedNode, what: str) -> None:
-        brakes.strike_jobs(self._memory, prediction, watched, f"{watched.id} {what}", self._now)
+        brakes.strike_jobs(self._memory, prediction, watched, f"{watched.id} {what}", self._now, not watched.joined)
 
     def _has_room_for(self, prediction: Prediction) -> bool:
         return any(
@@ -158,3 +172,15 @@ def has_recovered(before: AutoscalerMemory, after: AutoscalerMemory) -> bool:
     """Whether a node has just run the jobs that it was bought for, and nothing else is failing."""
     newly_held = any(each.has_held and each != before.predictions.get(key) for key, each in after.predictions.items())
     return newly_held and not failures(after)
+
+
+def last_turns(memory: AutoscalerMemory) -> dict[str, float]:
+    """When each owner, and each kind of job, last had a node bought for them, as far as is remembered."""
+    turns: dict[str, float] = defaultdict(float)
+    launches = [(each.kind, each.owner, memory.nodes[each.node].launched_at) for each in memory.predictions.values()]
+    failed = [
+        (each.name, each.owner, each.struck_at) for each in memory.brakes.values() if each.falls_on == FallsOn.KIND
+    ]
+    for kind, owner, at in (*launches, *failed):
+        turns[kind], turns[owner] = max(turns[kind], at), max(turns[owner], at)
+    return turns

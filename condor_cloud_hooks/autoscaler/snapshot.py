@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -102,8 +102,8 @@ class Snapshot:
     memory: AutoscalerMemory
     # Of every annex of the pool.
     nodes: Sequence[Node]
-    # By id, the watched nodes that have ended, and whether each is known to have run a job.
-    ended: Mapping[str, bool] = field(default_factory=dict)
+    # By id, the watched nodes that have ended, and the owners of the jobs that each is known to have run.
+    ended: Mapping[str, Collection[str]] = field(default_factory=dict)
     # The last words of those that ended or never joined, by id.
     complaints: Mapping[str, str] = field(default_factory=dict)
     # Of the region's instances that are not the annex's.

@@ -1,5 +1,6 @@
 """Which jobs may be bought for at full speed, and which get a trial of a node or a few. Pure."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,13 +13,19 @@ from .snapshot import Prospects
 
 # An untried type is tried although a known one fits, if it costs less than this share of that.
 _MUCH_CHEAPER = 0.5
+_PUSHING_STRIKES = 2
+PROBING = "one node is tried first, to learn whether it meets"
 ALL_REFUSED = "the cloud refused every type that fits them"
 
 
-class Trial(NamedTuple):
+class SingleLaunch(NamedTuple):
+    """A launch that is planned by itself, ahead of the packing."""
+
     jobs: int
     launch: Launch
     purpose: Purpose
+    # Whether others' nodes give way to it under a limit. Jobs that keep failing get that once an hour.
+    may_push: bool = True
 
 
 class Trials:
@@ -32,10 +39,15 @@ class Trials:
         )
         self._under_way = predictions.pending(memory)
         self._settled_doubts = {each.doubt for each in memory.predictions.values() if each.has_held}
+        self._turns = predictions.last_turns(memory)
         self._usable: dict[frozenset[str], frozenset[str]] = {}
 
     def brake(self, index: int) -> Brake | None:
         return brakes.on_jobs(self._memory, self._jobs[index].kind, self._jobs[index].owner)
+
+    def turn(self, index: int) -> tuple[float, float]:
+        """A sort key that puts first the owner, and then the kind, that has gone longest without a new node."""
+        return self._turns[self._jobs[index].owner], self._turns[self._jobs[index].kind]
 
     def offered_types(self, index: int) -> frozenset[str]:
         """Those that may match the jobs, and that the cloud has."""
@@ -70,22 +82,21 @@ class Trials:
                 return f"few nodes at a time are tried for them, since {brake.cause}"
             until = min(brake.until, brake.struck_at + brakes.HOURLY_S)
             return f"launches for them back off until {format_time(until)}, since {brake.cause}"
-        return f"one node is tried first, to learn whether it meets {match.doubt}"
+        return f"{PROBING} {match.doubt}"
 
-    def choose(self, left: Sequence[int]) -> Iterator[Trial]:
-        """`left` counts the jobs that lack a slot."""
-        wanting = [index for index, count in enumerate(left) if count]
+    def choose(self, left: Sequence[int]) -> list[SingleLaunch]:
+        """One at most for each kind. `left` counts the jobs that lack a slot."""
+        wanting = sorted((index for index, count in enumerate(left) if count), key=self.turn)
         braked = {index: brake for index in wanting if (brake := self.brake(index))}
         clean = [index for index in wanting if index not in braked]
-        retries = list(self._retries(braked, left))
-        yield from retries
-        yield from self._type_retries(clean, left)
-        yield from self._probe(clean, left)
-        yield from self._hourly_retry(
-            [index for index in wanting if index not in {each.jobs for each in retries}], left
+        trials = (self._retries(braked, left), self._type_retries(clean, left), self._probe(clean, left))
+        chosen = {each.jobs: each for each in itertools.chain(*trials)}
+        hourly = self._hourly_retry(
+            [index for index in wanting if index not in chosen or not chosen[index].may_push], left
         )
+        return list((chosen | {each.jobs: each for each in hourly}).values())
 
-    def _retries(self, braked: dict[int, Brake], left: Sequence[int]) -> Iterator[Trial]:
+    def _retries(self, braked: dict[int, Brake], left: Sequence[int]) -> Iterator[SingleLaunch]:
         """An owner has one kind of job on trial at a time, and the one that has failed least comes first."""
         on_trial = {each.owner for each in self._under_way if each.purpose in brakes.RETRIES}
         for index in sorted(braked, key=lambda index: (braked[index].strikes, braked[index].struck_at)):
@@ -93,9 +104,9 @@ class Trials:
             is_due = brake.until <= self._now and owner not in on_trial and not self._is_on_trial(index)
             if is_due and (launch := self._retry_launch(index, left[index], brake)):
                 on_trial.add(owner)
-                yield Trial(index, launch, Purpose.RETRY)
+                yield SingleLaunch(index, launch, Purpose.RETRY, brake.strikes <= _PUSHING_STRIKES)
 
-    def _hourly_retry(self, wanting: Sequence[int], left: Sequence[int]) -> Iterator[Trial]:
+    def _hourly_retry(self, wanting: Sequence[int], left: Sequence[int]) -> Iterator[SingleLaunch]:
         """For the jobs that were tried the longest ago."""
         nodes = self._memory.nodes.values()
         if any(each.is_hourly_retry and self._now < each.launched_at + brakes.HOURLY_S for each in nodes):
@@ -108,10 +119,10 @@ class Trials:
         for index in sorted(held, key=lambda index: held[index].struck_at):
             is_due = self._now >= held[index].struck_at + brakes.HOURLY_S and not self._is_on_trial(index)
             if is_due and (launch := self._retry_launch(index, left[index], held[index]._replace(nodes_at_once=1))):
-                yield Trial(index, launch, Purpose.HOURLY_RETRY)
+                yield SingleLaunch(index, launch, Purpose.HOURLY_RETRY)
                 return
 
-    def _type_retries(self, clean: Sequence[int], left: Sequence[int]) -> Iterator[Trial]:
+    def _type_retries(self, clean: Sequence[int], left: Sequence[int]) -> Iterator[SingleLaunch]:
         """A type whose back-off is over gets one node, for jobs that it would be the cheapest for."""
         on_trial = {
             self._memory.nodes[each.node].type for each in self._under_way if each.purpose == Purpose.TYPE_RETRY
@@ -121,9 +132,9 @@ class Trials:
             types = self.full_speed_types(index) | (self.offered_types(index) & due)
             if (launch := self._basket.launch_for(index, types, left[index])) and launch.candidate.type in due:
                 due.remove(launch.candidate.type)
-                yield Trial(index, launch, Purpose.TYPE_RETRY)
+                yield SingleLaunch(index, launch, Purpose.TYPE_RETRY, may_push=self.has_no_sound_type(index))
 
-    def _probe(self, clean: Sequence[int], left: Sequence[int]) -> Iterator[Trial]:
+    def _probe(self, clean: Sequence[int], left: Sequence[int]) -> Iterator[SingleLaunch]:
         """One node's ad may answer many doubts, so one probe boots at a time."""
         if any(each.purpose == Purpose.PROBE and not self._memory.nodes[each.node].joined for each in self._under_way):
             return
@@ -134,7 +145,7 @@ class Trials:
                 untried = match.untried_types.difference(known, self._cooling, self._suspect)
                 launch, usual = (self._basket.launch_for(index, types, left[index]) for types in (untried, known))
                 if launch and (not usual or launch.candidate.price < _MUCH_CHEAPER * usual.candidate.price):
-                    yield Trial(index, launch, Purpose.PROBE)
+                    yield SingleLaunch(index, launch, Purpose.PROBE)
                     return
 
     def _retry_launch(self, index: int, count: int, brake: Brake) -> Launch | None:

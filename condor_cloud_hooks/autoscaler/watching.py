@@ -24,7 +24,7 @@ def watch(memory: AutoscalerMemory, snapshot: Snapshot, now: float) -> None:
             memory.nodes[node.id] = _watched(before, node, snapshot.knows_ads, now)
     for id in snapshot.ended.keys() & memory.nodes.keys():
         before = memory.nodes[id]
-        worked = before.worked or snapshot.ended[id]
+        worked = before.worked or bool(snapshot.ended[id])
         memory.nodes[id] = before._replace(has_ended=True, worked=worked, joined=before.joined or worked)
     unjudged = {each.node for each in memory.predictions.values() if not each.has_held}
     for id in memory.nodes.keys() - listed - snapshot.ended.keys():

@@ -77,6 +77,10 @@ def open_runs(db: Database, annex: str | None = None) -> list[Run]:
     return db.select(Run, "has_ended = 0 AND annex = coalesce(?, annex)", [annex])
 
 
+def owners_on(db: Database, instance: str) -> set[str]:
+    return {owner for (owner,) in db.query("SELECT DISTINCT owner FROM runs WHERE instance = ?", [instance])}
+
+
 def _key(run: Run | JobRun) -> tuple[str, str, float]:
     return run.instance, run.job, run.started_at
 

@@ -68,6 +68,7 @@ class Machine:
     # Each job's end and size, and the Jobs that it is of.
     running: list = field(default_factory=list)
     starts: int = 0
+    owners: set = field(default_factory=set)
     is_hourly_retry: bool = False
     # What its ad showed when HTCondor froze there.
     frozen_as: dict | None = None
@@ -129,6 +130,7 @@ class ModelPool:
                 if awaited and awaited[0][0][:3] != jobs.size[:3]:
                     break
                 jobs.idle, jobs.first_started_at = jobs.idle - 1, jobs.first_started_at or self.now
+                machine.owners.add(jobs.owner)
                 machine.running.append((self.now + jobs.runtime_s, jobs.size, jobs))
                 machine.free, machine.starts = machine.free.less(jobs.size, 1), machine.starts + 1
 
@@ -161,7 +163,7 @@ class ModelPool:
             waiting, CATALOG, rooms, lambda id, index: by_id[id] in queued[index][1].matches, peers=self.peers
         )
         watched = {id for id, each in self.memory.nodes.items() if not each.has_ended}
-        ended = {id: self.machines[int(id)].starts > 0 for id in watched - by_id.keys()}
+        ended = {id: self.machines[int(id)].owners for id in watched - by_id.keys()}
         known = prospects if knows_ads else None
         return Snapshot(
             self.rules, self.memory, nodes, ended, knows_ads=knows_ads, prospects=known, hold=self.hold
@@ -209,5 +211,6 @@ class ModelPool:
 
 
 def _match_of(jobs):
-    sure, untried = (frozenset(), jobs.guessed) if jobs.doubt else (jobs.guessed, frozenset())
+    fitting = frozenset(name for name in jobs.guessed if jobs.size.copies_in(CATALOG.by_type[name].size))
+    sure, untried = (frozenset(), fitting) if jobs.doubt else (fitting, frozenset())
     return Match(jobs.size, jobs.size, sure, untried, jobs.doubt)
