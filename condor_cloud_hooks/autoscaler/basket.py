@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ..ledger.autoscaler_rows import Purpose
 from ..ledger.funds import ROUNDING
 from ..planner import planner
@@ -48,9 +50,18 @@ class Basket:
             Launch(cheapest[0], min(nodes, count // each), {index: each}, each * match.size.disk_mib)
         )
 
+    def largest_for(self, index: int, types: frozenset[str], count: int, limits: Limits) -> Launch | None:
+        """The one node within these limits that holds the most of so many jobs, and the cheapest such."""
+        match, catalog = self.match(index), self._catalog
+        copies = catalog.copies(match.packed_size, self.allowed(index, types))
+        within = (catalog.prices <= limits.hourly_cost) & (catalog.real_cpus <= limits.cpus)
+        jobs = np.minimum(copies, 1 if match.fills_slot else count) * within
+        best, each = catalog.candidates[int(jobs.argmax())], int(jobs.max())
+        return self._with_least_disk(Launch(best, 1, {index: each}, each * match.size.disk_mib)) if each else None
+
     def allowed(self, index: int, types: frozenset[str]) -> frozenset[str]:
         """GPU types are for GPU jobs."""
-        return types if self.match(index).size.gpus else types - self._catalog.gpu_types
+        return types if self.match(index).size.gpus else self._catalog.without_gpus(types)
 
     def obstacle(self, launches: Sequence[Launch], limits: Limits | None = None) -> str:
         """Why these cannot all be added. Empty if they can."""

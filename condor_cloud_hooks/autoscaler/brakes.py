@@ -38,17 +38,18 @@ def strike_jobs(
     if brake is None:
         owners = _of(memory, FallsOn.OWNER, failed.owner)
         _strike(memory, owners, node, cause, now, OWNERS_FREE_STRIKES)
-        brake = Brake(FallsOn.KIND, failed.kind, failed.owner, strikes=max(0, owners.strikes - OWNERS_FREE_STRIKES))
+        brake = Brake(FallsOn.KIND, failed.kind, failed.owner, 2 * max(0, owners.strikes - OWNERS_FREE_STRIKES))
     elif node.launched_at >= brake.struck_at:
-        # The owner's other kinds that are due would each fail in turn, for the same cause.
+        # The owner's other kinds that have failed as often would each fail in turn.
+        strikes = brake.strikes + 1
         for other in _owners_kinds(memory, failed.owner):
-            if other.name != failed.kind and other.strikes and other.until <= node.launched_at:
-                strikes = other.strikes + 1
-                _put(memory, other._replace(strikes=strikes, until=node.launched_at + _delay_s(strikes)))
-    if tries_another_type:
-        tried = dict.fromkeys([*brake.tried_types.split(), node.type])
-        brake = brake._replace(tried_types=" ".join(tried) if len(tried) < _TYPES_IN_TURN else "")
-    _strike(memory, brake, node, cause, now)
+            if other.name != failed.kind and other.strikes >= max(1, brake.strikes):
+                until = max(other.until, node.launched_at + _delay_s(strikes))
+                _put(memory, other._replace(strikes=max(other.strikes, strikes), until=until))
+    tried = dict.fromkeys([*brake.tried_types.split(), node.type]) if tries_another_type else {}
+    _strike(
+        memory, brake._replace(tried_types=" ".join(tried) if len(tried) < _TYPES_IN_TURN else ""), node, cause, now
+    )
 
 
 def strike_type(memory: AutoscalerMemory, node: WatchedNode, cause: str, now: float) -> None:

@@ -1,5 +1,6 @@
 """What to launch for the jobs that lack a slot, and whose turn it is under a limit. Pure."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -78,5 +79,14 @@ class Buyer:
                 continue
             has_a_turn = any(giving_way.could_take(node, match, is_booting) for node, is_booting in nodes)
             if not has_a_turn and (launch := self.could_ever_fit(index)):
-                found[owner] = SingleLaunch(index, launch, Purpose.WORK)
+                found[owner] = SingleLaunch(index, self._worth_its_place(index) or launch, Purpose.WORK)
         return list(found.values())
+
+    def _worth_its_place(self, index: int) -> Launch | None:
+        """Under a limit on instances a small node would only give way again. It gets an even share of the others."""
+        most = self._most
+        if most.instances == math.inf:
+            return None
+        share = Limits(1, most.cpus / max(1, most.instances), most.hourly_cost / max(1, most.instances))
+        launch = self._empty.largest_for(index, self._trials.full_speed_types(index), self._left[index], share)
+        return launch if launch and not self._empty.obstacle([launch], most) else None

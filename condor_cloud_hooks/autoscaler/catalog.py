@@ -1,7 +1,8 @@
 """What the autoscaler may buy, and at what price. Pure."""
 
+import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..planner.packing import Array
 
 # Jobs often write more than they ask for, and the file system takes its share.
 DISK_HEADROOM = 1.25
+_KEPT_ANSWERS = 10_000
 
 
 class Catalog:
@@ -28,7 +30,10 @@ class Catalog:
         self._capacity = np.array([each.size for each in self.candidates]).reshape(-1, len(Size._fields))
         self.prices = np.array([each.price for each in self.candidates])
         self.gpu_types = frozenset(name for name, kind in market.types.items() if kind.gpus)
-        self._masks: dict[Collection[str], Array] = {}
+        self.real_cpus = np.array([each.cpus for each in self.candidates])
+        self.without_gpus = functools.lru_cache(_KEPT_ANSWERS)(self._without_gpus)
+        self._mask = functools.lru_cache(_KEPT_ANSWERS)(self._mask_of)
+        self.cheapest = functools.lru_cache(_KEPT_ANSWERS)(self._cheapest)
 
     @classmethod
     def of(cls, market: Market, fixed_disk_gib: int | None = None) -> "Catalog":
@@ -57,14 +62,16 @@ class Catalog:
 
     def copies(self, size: Size, types: frozenset[str]) -> Array:
         """How many such jobs each candidate holds, cheapest first. It is 0 unless its type is among these."""
-        if types not in self._masks:
-            if len(self._masks) > 10_000:
-                self._masks.clear()
-            self._masks[types] = np.array([each.type in types for each in self.candidates], dtype=bool)
         needed = np.flatnonzero(size)
-        return (self._capacity[:, needed] // np.array(size)[needed]).min(axis=1) * self._masks[types]
+        return (self._capacity[:, needed] // np.array(size)[needed]).min(axis=1) * self._mask(types)
 
-    def cheapest(self, size: Size, types: frozenset[str], jobs: int = 1) -> tuple[Candidate, float] | None:
+    def _without_gpus(self, types: frozenset[str]) -> frozenset[str]:
+        return types - self.gpu_types
+
+    def _mask_of(self, types: frozenset[str]) -> Array:
+        return np.array([each.type in types for each in self.candidates], dtype=bool)
+
+    def _cheapest(self, size: Size, types: frozenset[str], jobs: int = 1) -> tuple[Candidate, float] | None:
         """The type that alone runs so many such jobs for the least, and that price for each job."""
         copies = self.copies(size, types)
         if not copies.any():

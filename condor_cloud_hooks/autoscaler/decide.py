@@ -16,8 +16,6 @@ from .snapshot import Actions, Prospects, Snapshot
 from .trials import PROBING, Trials
 
 LAUNCHING = "a node is being launched for them"
-# A reserved node that starts nothing for this long is opened to the jobs behind.
-RESERVED_S = 90
 
 
 def decide(snapshot: Snapshot, now: float) -> Actions:
@@ -57,8 +55,8 @@ class _Scaling:
         predictions.Review(memory, snapshot, startable, taken, now).run()
         brakes.forget_old(memory, (name for each in self._jobs for name in (each.kind, each.owner)), now)
 
-        trials = Trials(self._prospects, memory, self._basket, now)
-        offered = {index: self._basket.allowed(index, trials.offered_types(index)) for index in selection.matches}
+        trials = Trials(self._prospects, memory, self._basket, self._most, now)
+        offered = {index: trials.offered_types(index) for index in selection.matches}
         prices = bidding.prices(self._jobs, offered, self._prospects.catalog)
         self._set_aside_what_is_not_bought(trials, prices)
         drain = self._buy(trials, taken)
@@ -121,4 +119,8 @@ class _Scaling:
             return False
         stalled_since = self._memory.nodes[node.id].stalled_since or self._now
         sizes = {self._selection.matches[index].size[:3] for index in taken.get(node.id, ())}
-        return not node.awaited or node.awaited[0][0][:3] not in sizes or self._now > stalled_since + RESERVED_S
+        return (
+            not node.awaited
+            or node.awaited[0][0][:3] not in sizes
+            or self._now > stalled_since + predictions.RESERVED_S
+        )

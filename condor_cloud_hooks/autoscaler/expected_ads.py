@@ -32,6 +32,9 @@ _OF_DEBIAN_13 = {
     "OpSysShortName": "Debian",
     "OpSysAndVer": "Debian13",
     "OpSysMajorVer": 13,
+}
+# condor_submit writes clauses about these by itself. They are Debian 13's, and for another image the best guess.
+_ASSUMED = {
     "CondorVersion": "$CondorVersion: 23.9.6 2024-08-08 $",
     "HasFileTransferPluginMethods": "file,ftp,http,https,data,dav,davs,s3,gs",
 }
@@ -92,7 +95,8 @@ class ExpectedAds:
         self._trusted = {name for name in self._learned if now < learned[name].seen_at + TRUSTED_FOR_S}
         self._of_family = {self._family(name): name for name in self._learned}
         self._last_seen = next(reversed(self._learned), "")
-        self._guess = {**_OF_EVERY_NODE, "Start": _gate()}
+        self._guess = {**_OF_EVERY_NODE, **_ASSUMED, "Start": _gate()}
+        self._assumed = {name.lower() for name in _ASSUMED if request.image}
         if not request.image:
             self._guess |= _OF_DEBIAN_13 | ({} if request.user_data or request.config else _NO_CONTAINERS)
         latest = self._learned.get(self._last_seen, {})
@@ -118,10 +122,10 @@ class ExpectedAds:
         return source, bool(source) and self._family(source) == self._family(name)
 
     def is_unknown(self, name: str, attribute: str) -> bool:
-        """Whether a node of the type may have an attribute that its expected ad lacks."""
+        """Whether a node of the type may differ from its expected ad in that attribute, given in lower case."""
         source, is_of_family = self.source_of(name)
         if attribute in self.own_ad(name):
-            return False
+            return not source and attribute in self._assumed
         differs = _OF_ONE_NODE.fullmatch(attribute) or (not is_of_family and _OF_ONE_FAMILY.fullmatch(attribute))
         return source not in self._trusted or bool(differs)
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-import numpy as np
-
 from ..ledger.autoscaler_rows import AutoscalerMemory
 from ..planner.model import Launch, Limits
 from .basket import Basket
@@ -59,25 +57,23 @@ class GivingWay:
         basket, catalog, limits = self._basket, self._catalog, self._basket.limits
         cpus = {index: count * basket.match(index).packed_size.cpus for index, (count, _) in left.items()}
         index = max(cpus, key=cpus.__getitem__)
-        match, waiting_cpus = basket.match(index), sum(cpus.values())
-        copies = catalog.copies(match.packed_size, basket.allowed(index, left[index][1]))
-        real_cpus = np.array([each.cpus for each in catalog.candidates])
+        job_cpus, waiting_cpus = basket.match(index).packed_size.cpus, sum(cpus.values())
         smallest_first = sorted(self._staying, key=lambda node: (node.instance.cpus, node.used_cpus, node.id))
-        for node in [*self._leaving, *smallest_first] if not match.fills_slot else ():
+        for node in [*self._leaving, *smallest_first]:
             limits = self._freed(limits, [node])
-            within = (catalog.prices <= limits.hourly_cost) & (real_cpus <= limits.cpus)
-            jobs = np.minimum(copies, waiting_cpus // match.packed_size.cpus) * within
-            best = catalog.candidates[int(jobs.argmax())]
-            filled_cpus = int(jobs.max()) * match.packed_size.cpus
+            if not (launch := basket.largest_for(index, left[index][1], waiting_cpus // job_cpus, limits)):
+                return
+            filled_cpus, own = launch.jobs[index] * job_cpus, catalog.by_type.get(node.instance.type)
             if not (node.draining or node.id in self.drain):
-                launch = Launch(best, 1, {index: int(jobs.max())}, int(jobs.max()) * match.size.disk_mib)
-                own = catalog.by_type.get(node.instance.type)
                 if filled_cpus < 2 * (own.size.cpus if own else node.instance.cpus) or basket.obstacle(
                     [launch], limits
                 ):
                     return
                 self.drain[node.id] = "a larger node takes its place under --max-instances"
-            limits, waiting_cpus = limits.less(1, best.cpus, best.price), waiting_cpus - filled_cpus
+            limits, waiting_cpus = (
+                limits.less(1, launch.candidate.cpus, basket.price(launch)),
+                waiting_cpus - filled_cpus,
+            )
 
     def _retire(self, node: Node, reason: str) -> None:
         self.drain[node.id] = reason

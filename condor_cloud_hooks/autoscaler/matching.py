@@ -135,13 +135,13 @@ class Matcher:
         about_disk = classad2.ClassAd(str(job.ad))
         about_disk["Requirements"] = classad2.ExprTree(clauses.join(job.about(lambda each: each.endswith("disk"))))
 
-        def is_enough(gib: int) -> bool:
-            machine.update({**dict.fromkeys(_DISKS, gib * 2**20), "Requirements": True})
+        def is_enough(mib: int) -> bool:
+            machine.update({**dict.fromkeys(_DISKS, mib * 1024), "Requirements": True})
             return matches(about_disk, machine)
 
-        steps = range(size.disk_mib // 1024, self._catalog.by_type[name].size.disk_mib // 1024 + 1)
-        found = bisect.bisect_left(steps, True, key=is_enough)
-        return steps[found] * 1024 if found < len(steps) else 0
+        steps = range(size.disk_mib, self._catalog.by_type[name].size.disk_mib + 1, 1024)
+        found = 0 if is_enough(size.disk_mib) else bisect.bisect_left(steps, True, key=is_enough)
+        return steps[found] - size.disk_mib if found < len(steps) else 0
 
 
 class _Side:

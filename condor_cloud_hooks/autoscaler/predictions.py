@@ -9,6 +9,8 @@ from . import brakes, watching
 from .nodes import Node
 from .snapshot import Match, PlannedLaunch, Snapshot, WaitingJobs
 
+# A reserved node that starts nothing for this long is opened to the jobs behind.
+RESERVED_S = 90
 # Several negotiation cycles.
 PATIENCE_S = 5 * 60
 # Nodes that were launched so close together are one round.
@@ -74,7 +76,6 @@ class Review:
             jobs.kind: index for index, jobs in enumerate(self._prospects.jobs) if jobs.is_idle
         }
         self._waiting = {jobs.kind for jobs, count in zip(self._prospects.jobs, startable, strict=True) if count}
-        self._running_owners = {owner for node in snapshot.nodes for owner in node.owners}
         self._held = {each.kind for each in memory.predictions.values() if each.has_held}
         self._on_joined_nodes = {each.kind for each in pending(memory) if memory.nodes[each.node].joined}
         self._last_joined: dict[str, float] = defaultdict(float)
@@ -116,7 +117,10 @@ class Review:
             else:
                 self._strike_for_lost_node(prediction, watched, node)
         elif self._has_room_for(prediction):
-            if not watched.stalled_since or self._now < watched.stalled_since + PATIENCE_S:
+            stalled_s = self._now - (watched.stalled_since or self._now)
+            if stalled_s < PATIENCE_S:
+                is_overdue = prediction.goes_first and (prediction.is_overdue or stalled_s > RESERVED_S)
+                self._memory.predictions[watched.id, prediction.kind] = prediction._replace(is_overdue=is_overdue)
                 return False
             self._strike(prediction, watched, "got no job although jobs waited")
         elif node and node.has_ad and node.owners:
@@ -126,9 +130,9 @@ class Review:
         return True
 
     def _strike_if_passed_over(self, prediction: Prediction, watched: WatchedNode) -> None:
-        """Other jobs have had the node. That is no failure while the owner's have others' nodes in turn."""
+        """Other jobs have had the node. At full speed it is no failure if they were only the quicker."""
         is_trial = prediction.purpose not in (Purpose.WORK, Purpose.TYPE_RETRY)
-        if prediction.kind in self._waiting and (is_trial or prediction.owner not in self._running_owners):
+        if (prediction.is_overdue or is_trial) and prediction.kind in self._waiting:
             self._strike(prediction, watched, "went to other jobs")
 
     def _strike_for_lost_node(self, prediction: Prediction, watched: WatchedNode, node: Node | None) -> None:

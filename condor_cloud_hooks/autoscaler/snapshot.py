@@ -37,7 +37,7 @@ class Match(NamedTuple):
     # Those that match if the clauses in `doubt` hold, which only a real node can tell.
     untried_types: frozenset[str] = frozenset()
     doubt: str = ""
-    # What their requirements ask of a node's disk.
+    # What their requirements ask of a node's disk, beyond their request.
     least_disk_mib: int = 0
     # A request that refers to the slot is taken to be for all of it.
     fills_slot: bool = False

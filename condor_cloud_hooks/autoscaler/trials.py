@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..annex import format_time
 from ..ledger.autoscaler_rows import AutoscalerMemory, Brake, FallsOn, Purpose
-from ..planner.model import Launch
+from ..planner.model import Launch, Limits
 from . import brakes, predictions
 from .basket import Basket
 from .snapshot import Prospects
@@ -31,7 +31,10 @@ class SingleLaunch(NamedTuple):
 class Trials:
     """Jobs go by their index."""
 
-    def __init__(self, prospects: Prospects, memory: AutoscalerMemory, basket: Basket, now: float) -> None:
+    def __init__(
+        self, prospects: Prospects, memory: AutoscalerMemory, basket: Basket, most: Limits, now: float
+    ) -> None:
+        """`most` is the limits in all."""
         self._jobs, self._memory, self._basket, self._now = prospects.jobs, memory, basket, now
         self._cooling, self._suspect = (
             {each.name: each for each in memory.brakes.values() if each.falls_on == falls_on}
@@ -40,7 +43,11 @@ class Trials:
         self._under_way = predictions.pending(memory)
         self._settled_doubts = {each.doubt for each in memory.predictions.values() if each.has_held}
         self._turns = predictions.last_turns(memory)
-        self._usable: dict[frozenset[str], frozenset[str]] = {}
+        self._too_large = {
+            each.type for each in prospects.catalog.candidates if each.cpus > most.cpus or each.price > most.hourly_cost
+        }
+        self._offered: dict[object, frozenset[str]] = {}
+        self._usable: dict[object, frozenset[str]] = {}
 
     def brake(self, index: int) -> Brake | None:
         return brakes.on_jobs(self._memory, self._jobs[index].kind, self._jobs[index].owner)
@@ -50,28 +57,33 @@ class Trials:
         return self._turns[self._jobs[index].owner], self._turns[self._jobs[index].kind]
 
     def offered_types(self, index: int) -> frozenset[str]:
-        """Those that may match the jobs, and that the cloud has."""
+        """Those that may match the jobs, that the cloud has, and that the limits could hold if any could."""
         match = self._basket.match(index)
-        return (match.types | match.untried_types if match.untried_types else match.types).difference(self._cooling)
+        key = (match.types, match.untried_types, bool(match.size.gpus))
+        if key not in self._offered:
+            offered = self._basket.allowed(index, match.types | match.untried_types).difference(self._cooling)
+            self._offered[key] = (offered - self._too_large) or offered
+        return self._offered[key]
 
     def full_speed_types(self, index: int) -> frozenset[str]:
-        match = self._basket.match(index)
+        match, offered = self._basket.match(index), self.offered_types(index)
         if self.brake(index):
             return frozenset()
         # A clause about one node's own name or place is never learned, so a node on which it held has to do.
         types = match.untried_types if not match.types and match.doubt in self._settled_doubts else match.types
-        if types not in self._usable:
-            self._usable[types] = types.difference(self._cooling, self._suspect)
-        return self._usable[types]
+        if (types, offered) not in self._usable:
+            sound = types.difference(self._cooling, self._suspect)
+            self._usable[types, offered] = sound - self._too_large if offered - self._too_large else sound
+        return self._usable[types, offered]
 
     def has_no_sound_type(self, index: int) -> bool:
-        return not self._basket.allowed(index, self.offered_types(index)).difference(self._suspect)
+        return not self.offered_types(index).difference(self._suspect)
 
     def why_not_at_full_speed(self, index: int) -> str:
         """Empty if they may be."""
         if self._basket.allowed(index, self.full_speed_types(index)):
             return ""
-        match, offered = self._basket.match(index), self._basket.allowed(index, self.offered_types(index))
+        match, offered = self._basket.match(index), self.offered_types(index)
         if not offered:
             cause = next(
                 each.cause for name, each in self._cooling.items() if name in match.types | match.untried_types

@@ -51,6 +51,8 @@ class Prediction(NamedTuple):
     # The clauses of their requirements that only a real node can answer.
     doubt: str = ""
     purpose: str = Purpose.WORK
+    # Whether the node stood waiting for them until its reservation was lifted.
+    is_overdue: bool = False
     has_held: bool = False
 
 

@@ -62,7 +62,8 @@ CREATE TABLE watched_nodes (
 );
 CREATE TABLE predictions (
     {_OWN}, node TEXT, kind TEXT, owner TEXT NOT NULL, jobs INTEGER NOT NULL, goes_first INTEGER NOT NULL,
-    doubt TEXT NOT NULL, purpose TEXT NOT NULL, has_held INTEGER NOT NULL, PRIMARY KEY (annex, region, node, kind)
+    doubt TEXT NOT NULL, purpose TEXT NOT NULL, is_overdue INTEGER NOT NULL, has_held INTEGER NOT NULL,
+    PRIMARY KEY (annex, region, node, kind)
 );
 CREATE TABLE brakes (
     {_OWN}, falls_on TEXT, name TEXT, owner TEXT NOT NULL, strikes INTEGER NOT NULL, struck_at REAL NOT NULL,

@@ -13,11 +13,12 @@ PERIOD_S = 30
 # The ad outlives its autoscaler, so that a dead one shows as dead.
 _DEAD_AFTER_S, _LIFETIME_S = 5 * 60, 86400
 _TYPE = "CloudAnnexAutoscaler"
+_KIND = f"subsystem {_TYPE}"
 
 
 def exists(annex: str, user: str, region: str) -> bool:
     name = condor.literal(f"{annex}@{user}@{region}")
-    return bool(slots.query("generic", f'MyType == "{_TYPE}" && Name =?= {name}', ["Name"]))
+    return bool(slots.query(_KIND, f"Name =?= {name}", ["Name"]))
 
 
 def publish(annex: str, user: str, region: str, summary: dict[str, Any]) -> None:
@@ -35,7 +36,7 @@ def publish(annex: str, user: str, region: str, summary: dict[str, Any]) -> None
 
 def read() -> dict[str, dict[str, Any]]:
     """The summaries, by annex."""
-    ads = slots.query("generic", f'MyType == "{_TYPE}"', ["AnnexName", "Summary", "LastHeardFrom"])
+    ads = slots.query(_KIND, "true", ["AnnexName", "Summary", "LastHeardFrom"])
     found = {}
     for ad in sorted(ads, key=lambda ad: number(ad, "LastHeardFrom", 0.0)):
         summary = json.loads(base64.b64decode(text(ad, "Summary")))

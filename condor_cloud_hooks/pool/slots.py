@@ -32,7 +32,7 @@ class PoolNode:
 def query(kind: str, constraint: str, attributes: Iterable[str] = ()) -> list[dict[str, Any]]:
     """Ask the collector for ads, as JSON."""
     projection = ("-attributes", ",".join(attributes)) if attributes else ()
-    asked = ("condor_status", f"-{kind}", "-json", "-constraint", constraint, *projection)
+    asked = ("condor_status", *f"-{kind}".split(), "-json", "-constraint", constraint, *projection)
     return condor.parse_json(condor.run(*asked, timeout_s=QUERY_TIMEOUT_S))
 
 

@@ -1,5 +1,6 @@
 """A pool and a cloud in memory, on a clock of their own, that do not always do what `decide` predicts."""
 
+import functools
 import math
 import random
 from collections import Counter
@@ -19,7 +20,7 @@ from condor_cloud_hooks.ledger.run_times import RunTime
 from condor_cloud_hooks.planner.model import NO_ROOM, Room, Size
 from condor_cloud_hooks.planner.planner import hardest_first
 
-START, STEP_S, BOOT_S, IDLE_S, HOUR = 1_800_000_000, 60, 90, 900, 3600
+START, BOOT_S, IDLE_S, HOUR = 1_800_000_000, 90, 900, 3600
 # CPUs, GiB, GPUs and dollars an hour.
 TYPES = {
     "c2": (2, 4, 0, 0.08),
@@ -47,6 +48,7 @@ class Jobs:
     size: Size = Size(1, 1024, 0, 0)  # noqa: RUF009
     runtime_s: float = 1200
     submitted_at: float = START
+    removed_after_s: float = math.inf
     # What `decide` is told, the types whose real ads match, and those on which HTCondor starts them.
     guessed: frozenset = ALL
     matches: frozenset = ALL
@@ -82,11 +84,11 @@ class ModelPool:
         # By type: "is killed" or "never joins".
         self.broken = {}
         self.machines, self.alive, self.memory, self.why = [], [], AutoscalerMemory(), Counter()
-        self.peers, self.hold = (), ""
+        self.peers, self.hold, self.usage = (), "", Counter()
 
-    def run(self, seconds, check=lambda: None):
-        for _ in range(int(seconds / STEP_S)):
-            self.now += STEP_S
+    def run(self, seconds, check=lambda: None, step_s=60):
+        for _ in range(int(seconds / step_s)):
+            self.now += step_s
             self._advance()
             self._pass()
             check()
@@ -96,7 +98,11 @@ class ModelPool:
         return Counter(each.instance.type for each in self.machines)
 
     def _queued(self):
-        return [(str(n), each) for n, each in enumerate(self.jobs) if each.idle and each.submitted_at <= self.now]
+        return [
+            (str(n), each)
+            for n, each in enumerate(self.jobs)
+            if each.idle and 0 <= self.now - each.submitted_at < each.removed_after_s
+        ]
 
     def _advance(self):
         for machine in self.alive:
@@ -118,9 +124,8 @@ class ModelPool:
         self.alive = [each for each in self.alive if each.ends_at > self.now]
 
     def _match(self, machine):
-        """The reservation comes first, and then the owner who runs least."""
-        running = Counter(job[2].owner for each in self.alive for job in each.running)
-        for _, jobs in sorted(self._queued(), key=lambda each: running[each[1].owner]):
+        """The reservation comes first, and then the owner who has had the least."""
+        for _, jobs in sorted(self._queued(), key=lambda each: self.usage[each[1].owner]):
             while (
                 jobs.idle
                 and jobs.size.copies_in(machine.free)
@@ -130,6 +135,7 @@ class ModelPool:
                 if awaited and awaited[0][0][:3] != jobs.size[:3]:
                     break
                 jobs.idle, jobs.first_started_at = jobs.idle - 1, jobs.first_started_at or self.now
+                self.usage[jobs.owner] += jobs.size.cpus * jobs.runtime_s
                 machine.owners.add(jobs.owner)
                 machine.running.append((self.now + jobs.runtime_s, jobs.size, jobs))
                 machine.free, machine.starts = machine.free.less(jobs.size, 1), machine.starts + 1
@@ -157,7 +163,10 @@ class ModelPool:
                 Room(node.id, each.free, lambda index, name=name, told=told: name in told[index], node.awaited)
             )
         waiting = [
-            WaitingJobs(kind, jobs.owner, jobs.idle, _match_of(jobs), RunTime(HOUR, True)) for kind, jobs in queued
+            WaitingJobs(
+                kind, jobs.owner, jobs.idle, _match_of(jobs.size, jobs.guessed, jobs.doubt), RunTime(HOUR, True)
+            )
+            for kind, jobs in queued
         ]
         prospects = Prospects(
             waiting, CATALOG, rooms, lambda id, index: by_id[id] in queued[index][1].matches, peers=self.peers
@@ -210,7 +219,7 @@ class ModelPool:
         return id
 
 
-def _match_of(jobs):
-    fitting = frozenset(name for name in jobs.guessed if jobs.size.copies_in(CATALOG.by_type[name].size))
-    sure, untried = (frozenset(), fitting) if jobs.doubt else (fitting, frozenset())
-    return Match(jobs.size, jobs.size, sure, untried, jobs.doubt)
+@functools.cache
+def _match_of(size, guessed, doubt):
+    fitting = frozenset(name for name in guessed if size.copies_in(CATALOG.by_type[name].size))
+    return Match(size, size, frozenset(), fitting, doubt) if doubt else Match(size, size, fitting)

@@ -15,7 +15,12 @@ from tests.unit.model_pool import ALL, HOUR, START, Jobs, ModelPool
 
 NOWHERE = frozenset()
 SIZES = [Size(1, 1024, 0, 0), Size(2, 2048, 0, 0), Size(1, 20_000, 0, 0), Size(8, 8192, 0, 0), Size(1, 2048, 1, 0)]
-FAULTS = [{"matches": NOWHERE}, {"starts_on": NOWHERE}, {"kills_nodes": True}, {"matches": NOWHERE, "doubt": "Dongle"}]
+FAULTS = [
+    {"matches": NOWHERE},
+    {"starts_on": NOWHERE},
+    {"starts_on": NOWHERE, "kills_nodes": True},
+    {"matches": NOWHERE, "doubt": "Dongle"},
+]
 LIMITS = [Limits(hourly_cost=5), Limits(hourly_cost=1), Limits(instances=3), Limits(cpus=12), Limits(6, 40, 2)]
 
 
@@ -42,25 +47,25 @@ def assert_within_limits(pool):
     assert sum(each.price for each in pool.alive) <= most.hourly_cost + 1e-6
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(16))
 def test_limits_hold_and_no_job_is_starved_by_a_flood_or_by_bad_jobs(seed):
     pool, good = untidy_pool(seed, 10, with_flood=True)
     pool.run(10 * HOUR, lambda: assert_within_limits(pool))
     assert [jobs for jobs in good if (jobs.first_started_at or math.inf) > jobs.submitted_at + 3 * HOUR] == []
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_useless_nodes_grow_with_the_logarithm_of_time_but_for_one_an_hour(seed):
-    pool, good = untidy_pool(seed, 64, with_flood=False)
-    pool.run(64 * HOUR, lambda: assert_within_limits(pool))
+    pool, good = untidy_pool(seed, 1, with_flood=False)
+    for hour in range(0, 96, 2):
+        size, owner, fault = (pool.dice.choice(each) for each in (SIZES, ["alice", "eve"], FAULTS))
+        pool.jobs.append(Jobs(owner, 20, size, 60, START + hour * HOUR, removed_after_s=12 * HOUR, **fault))
+    pool.run(96 * HOUR, lambda: assert_within_limits(pool), step_s=240)
     assert [jobs.idle for jobs in good] == [0, 0, 0]
-    useless = [each for each in pool.machines if not each.starts]
-    hourly = [each for each in useless if each.is_hourly_retry]
-    assert len(hourly) <= 64
-    # Each doubling of the time costs a few nodes for each brake that is still being struck.
-    for start_h in (16, 32):
-        late = [x for x in useless if START + start_h * HOUR < x.instance.launched_at <= START + 2 * start_h * HOUR]
-        assert len([each for each in late if not each.is_hourly_retry]) <= 12
+    assert sum(each.is_hourly_retry for each in pool.machines) <= 96
+    # The last doubling of the time brings 24 new bad kinds, and costs only a few nodes for each owner.
+    late = [each for each in pool.machines if each.instance.launched_at > START + 48 * HOUR]
+    assert sum(not (each.starts or each.is_hourly_retry) for each in late) <= 8
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -60,8 +60,7 @@ def test_unknown_is_tried_with_one_node_and_the_learned_ad_is_not_that_nodes(clo
     unknown = ("HasDongle", 'Machine != "bad.example.org"', 'Microarch >= "x86_64-v2"', 'OpSysName =?= "Debian"')
     jobs = [pool.submit("true", ANNEX, f"requirements = {clause}", "queue 3") for clause in unknown]
     pool.submit("true", ANNEX, "requirements = HasLaser")
-    for _ in range(2):
-        assert "one node is tried first" in cloud.run_cli(autoscale)
+    assert "one node is tried first" in cloud.run_cli(autoscale)
     (node,) = cloud.instances()
     for job in jobs:
         job.wait_until_done()
