@@ -10,17 +10,23 @@ from testcloud.waiting import wait_for
 from .figures import Rows, not_run, spread
 
 SAMPLES, JOBS, CLUSTERS = 5, 100_000, 200
-_ONE_PASS = """
+# Each pass takes a snapshot and decides, at the default limit. The prices are loaded beforehand, and nothing is bought.
+_PASSES = """
 import time
 from condor_cloud_hooks import clouds
+from condor_cloud_hooks.autoscaler.autoscaler import Autoscaler, Mode
+from condor_cloud_hooks.autoscaler.snapshot import Rules
 from condor_cloud_hooks.clouds.request import Request
-from condor_cloud_hooks.pool.site import Site
-from condor_cloud_hooks.autoscaler.autoscaler import Autoscaler, Rules
 from condor_cloud_hooks.planner.model import Limits
-provider = clouds.DEFAULT.connect(None, None)
-scaler = Autoscaler(provider, Site.load(), Request("long"), Rules(Limits(instances=0)), lambda line: None)
+from condor_cloud_hooks.pool import queue
+from condor_cloud_hooks.pool.site import Site
+provider, rules = clouds.DEFAULT.connect(None, None), Rules(Limits(hourly_cost=5))
+scaler = Autoscaler(provider, Site.load(), Request("long"), rules, (), Mode(dry_run=True), lambda line: None)
+scaler.purchaser.refresh(None)
 for _ in range(3):
-    started = time.perf_counter(); scaler.run_pass(); print(time.perf_counter() - started)
+    started = time.perf_counter(); look = scaler.look_after_nodes(); print(time.perf_counter() - started)
+    assert look.decision.launches
+started = time.perf_counter(); queue.read(); print(time.perf_counter() - started)
 """
 
 
@@ -45,7 +51,7 @@ def measure() -> Rows:
         for number in range(CLUSTERS):
             size = f"request_cpus = {1 + number % 8}", f"request_memory = {500 + 128 * number}"
             pool.submit("true", "+MayUseAWS = True", *size, "log =\noutput =\nerror =", f"queue {JOBS // CLUSTERS}")
-        first, *later = map(
-            float, pool.head.run(f"{cloud.keys_of('root')} {VENV}/bin/python -", stdin=_ONE_PASS).split()
-        )
+        times = pool.head.run(f"{cloud.keys_of('root')} {VENV}/bin/python -", stdin=_PASSES)
+        first, *later, reading = map(float, times.split())
         yield f"One pass over {JOBS:,} idle jobs of {CLUSTERS} shapes", f"{max(later):.1f} s; the first, {first:.1f} s"
+        yield "Of that, the schedd's answer", f"{reading:.1f} s"

@@ -1,4 +1,4 @@
-"""`make soak`: many node lifetimes, each with one seeded random fault. It fails unless every count is 0."""
+"""`make soak`: nodes with one seeded fault each, then the autoscaler under faults. Every count has to be 0."""
 
 import argparse
 import random
@@ -15,6 +15,8 @@ from testcloud.instance import Instance
 from testcloud.metadata import Fault as MetadataFault
 from testcloud.pool import Job
 from testcloud.waiting import wait_for
+
+from .soak_scaling import soak_scaling
 
 LEASE_S, VACATE_S, IDLE_S = 90, 10, 20
 PROMISED_GRACE_S = 60
@@ -201,7 +203,17 @@ def main() -> None:
     parser.add_argument("--lifetimes", type=int, default=200)
     parser.add_argument("--at-once", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--scaling-faults", type=int, default=30, help="for the autoscaler's leg")
     options = parser.parse_args()
+    failed = [
+        options.lifetimes and soak_nodes(options),
+        options.scaling_faults and soak_scaling(options.scaling_faults, options.seed),
+    ]
+    sys.exit(any(failed))
+
+
+def soak_nodes(options: argparse.Namespace) -> bool:
+    """Return whether it failed."""
     with Cloud() as cloud, ThreadPoolExecutor(options.at_once) as threads:
         cloud.launch("rescue", "UPDATE_INTERVAL = 10\nCCB_RECONNECT_TIME = 5", IdleTimeout="never", Duration="1d")
         running = []
@@ -224,7 +236,7 @@ def main() -> None:
     print("(A job that outlived its node was sent to a rescue annex, which has no faults.)")
     print(f"nodes whose idle timeout was checked: {idle_ends}")
     print(f"nodes that ended before their fault came: {sum(each.injection == 'missed' for each in lifetimes)}")
-    sys.exit(any(counts.values()) or not idle_ends)
+    return any(counts.values()) or not idle_ends
 
 
 if __name__ == "__main__":

@@ -143,6 +143,12 @@ class Cloud:
         """A prefix for a shell command."""
         return " ".join(f"{name}={value}" for name, value in self.aws.environment(user).items())
 
+    def give_root_aws_settings(self) -> None:
+        """For the autoscalers that condor_master runs."""
+        head = self.pool.head
+        head.write("/root/.aws/config", f"[default]\nregion = us-east-1\nendpoint_url = {self.aws.endpoint}\n")
+        head.write("/root/.aws/credentials", "[default]\naws_access_key_id = root\naws_secret_access_key = secret\n")
+
     def set_up_account(self, options: str = "") -> None:
         """Run setup as the account's owner. From then on each user has the printed policy, and no more."""
         users = ("root", *USERS)

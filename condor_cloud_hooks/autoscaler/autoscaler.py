@@ -104,9 +104,9 @@ class Autoscaler:
         self._books.catch_up()
         self.purchaser.refresh()
         if not self.purchaser.is_ready:
-            self._look_after_nodes(with_queue=False)
+            self.look_after_nodes(with_queue=False)
             self.purchaser.refresh(None if self._mode.once else MARKET_WAIT_S)
-        look = self._look_after_nodes(with_queue=True)
+        look = self.look_after_nodes()
         self._books.stake_claim()  # After the renewals, which must not depend on it.
         if look.decision.launches:
             look = self._launch_if_still_short(look)
@@ -120,12 +120,12 @@ class Autoscaler:
         with self._ledger.db.copy_in_use():
             self._books.catch_up()
             try:
-                self._look_after_nodes(with_queue=False, lists=True)
+                self.look_after_nodes(with_queue=False, lists=True)
             finally:
                 leases = self._ledger.open_leases(self._annex)
                 self._books.unsaved_ends |= {lease.id: lease.lease_end for lease in leases}
 
-    def _look_after_nodes(self, with_queue: bool, lists: bool = False) -> Look:
+    def look_after_nodes(self, with_queue: bool = True, lists: bool = False) -> Look:
         """Take a snapshot, decide, and do all but launch."""
         if self._is_due("listing", 0 if lists else LISTING_PERIOD_S):
             self._ask_the_cloud(reads_hold=lists or self._is_due("hold", HOLD_PERIOD_S))
@@ -193,7 +193,7 @@ class Autoscaler:
     def _launch_if_still_short(self, first: Look) -> Look:
         with self._books.turn():
             time.sleep(SECOND_SNAPSHOT_S)
-            second = self._look_after_nodes(with_queue=True, lists=True)
+            second = self.look_after_nodes(lists=True)
             decision, prospects = second.decision, second.snapshot.prospects
             if not prospects:
                 return second

@@ -12,7 +12,7 @@ from .snapshot import Match
 # A busy node gives way to another owner's jobs only at this age, so that two owners cannot spend their time booting.
 SHORTEST_STAY_S = 10 * 60
 # A node that has drained for longer has long jobs, and is not waited for.
-SOON_S = 10 * 60
+SOON_S = 30 * 60
 
 
 def could_take(node: Node, match: Match, is_booting: bool) -> bool:

@@ -56,13 +56,6 @@ def watchdog_pid(node):
     return node.attempt("pgrep -u condor -f node.watchdog").stdout.strip()
 
 
-def give_root_aws_settings(cloud):
-    """For the autoscalers that condor_master runs."""
-    head = cloud.pool.head
-    head.write("/root/.aws/config", f"[default]\nregion = us-east-1\nendpoint_url = {cloud.aws.endpoint}\n")
-    head.write("/root/.aws/credentials", "[default]\naws_access_key_id = root\naws_secret_access_key = secret\n")
-
-
 def change_roots_ledger(cloud, script):
     run = f"import sqlite3, sys; sqlite3.connect('{LEDGER}/ledger.sqlite', timeout=60).executescript(sys.stdin.read())"
     cloud.pool.head.run(f'python3 -c "{run}"', stdin=script)

@@ -9,7 +9,7 @@ import pytest
 from testcloud.aws import prices, schedule
 from testcloud.cloud import Cloud
 from testcloud.waiting import wait_for
-from tests.pool.support import ANNEX, LEDGER, OPEN, both_versions, change_roots_ledger, give_root_aws_settings
+from tests.pool.support import ANNEX, LEDGER, OPEN, both_versions, change_roots_ledger
 
 SMALL = "--instance-type m5.large"
 # An m5.large with its default disk and its address.
@@ -231,7 +231,7 @@ def test_autoscaler_buys_only_what_the_money_can_finish(cloud, pool, hostless):
 def test_busy_node_is_renewed_when_the_ledger_is_deleted_or_its_disk_is_full(cloud, pool):
     head = pool.head
     head.run(f"mkdir {LEDGER} && mount -t tmpfs -o size=4m,mode=700 ledger {LEDGER}")
-    give_root_aws_settings(cloud)
+    cloud.give_root_aws_settings()
     options = f"--no-owner --image {cloud.baked_image()} {SMALL} --budget 5"
     head.configure(f"CLOUD_ANNEX_AUTOSCALE = auto\nCLOUD_ANNEX_AUTOSCALE_auto = {options}", "91-autoscale")
     head.run("condor_reconfig")
@@ -251,7 +251,10 @@ def test_busy_node_is_renewed_when_the_ledger_is_deleted_or_its_disk_is_full(clo
     assert (standing(cloud, "auto")["budget"], standing(cloud, "auto")["spent"] >= spent) == (5, True)
     assert "another autoscaler is running" in cloud.cli("autoscale auto --once").stderr
 
-    full = f"flock {LEDGER}/pass.lock sh -c 'rm {LEDGER}/*-journal; cat /dev/zero > {LEDGER}/filler'"
+    # Between two transactions, the journal can go.
+    fill = f"os.system('rm {LEDGER}/*-journal; cat /dev/zero > {LEDGER}/filler')"
+    lock = f"db = sqlite3.connect('{LEDGER}/ledger.sqlite', timeout=60); db.execute('BEGIN EXCLUSIVE')"
+    full = f'python3 -c "import os, sqlite3; {lock}; {fill}"'
     wait_for("a full disk", lambda: head.attempt(full) and "disk is full" in cloud.cli("status").stderr)
     pool.submit("true", ANNEX)
     assert is_renewed()

@@ -9,7 +9,7 @@ from testcloud import images
 from testcloud.cloud import Cloud
 from testcloud.store import S3Server
 from testcloud.waiting import wait_for
-from tests.pool.support import OPEN, give_root_aws_settings
+from tests.pool.support import OPEN
 
 PIP = f"{images.VENV}/bin/pip install --quiet --no-index"
 UNTIL_DONE = "until [ -e /srv/done ]; do sleep 0.5; done"
@@ -43,7 +43,7 @@ def test_everything_that_release_0_1_0_runs_goes_on_after_the_upgrade(cloud, poo
     cloud.run_cli("setup --ssh-from 203.0.113.7")
     cloud.run_cli("pool create lab --duration 1h --key-name laptop --yes")
     cloud.run_cli(f"create manual --count 1 --image {old_image} --no-owner --yes")
-    give_root_aws_settings(cloud)
+    cloud.give_root_aws_settings()
     options = f"--no-owner --image {old_image} --instance-type m5.large --budget 7"
     head.configure(f"CLOUD_ANNEX_AUTOSCALE = auto\nCLOUD_ANNEX_AUTOSCALE_auto = {options}", "91-autoscale")
     head.run("condor_reconfig")

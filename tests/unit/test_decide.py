@@ -32,7 +32,7 @@ def untidy_pool(seed, hours, with_flood):
         at = START + dice.choice([0, dice.uniform(0, until_h * HOUR)])
         return Jobs(owner, dice.choice([1, 3, 20]), dice.choice(SIZES), dice.choice([60, 1200]), at, **fault)
 
-    good = [jobs(dice.choice(["bob", "carol"]), 6, doubt=dice.choice(["", "", "Machine"])) for _ in range(3)]
+    good = [jobs(owner, 6, doubt=dice.choice(["", "", "Machine"])) for owner in ("bob", "carol", "frank")]
     bad = [jobs(dice.choice(["alice", "eve"]), hours, **dice.choice(FAULTS)) for _ in range(dice.choice([1, 6, 30]))]
     flood = [Jobs("dan", 10**6, dice.choice(SIZES[:2]), dice.choice([300, HOUR]))] * with_flood
     pool = ModelPool(dice.choice(LIMITS), [*bad, *flood, *good], seed, dice.choice([0, 0.05]))

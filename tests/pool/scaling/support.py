@@ -2,7 +2,6 @@ import json
 from collections import Counter
 
 from testcloud.waiting import wait_for
-from tests.pool.support import give_root_aws_settings
 
 SMALL = "--instance-type m5.large"
 
@@ -13,7 +12,7 @@ def launched(cloud):
 
 def start_under_master(cloud, options):
     head = cloud.pool.head
-    give_root_aws_settings(cloud)
+    cloud.give_root_aws_settings()
     head.configure(f"CLOUD_ANNEX_AUTOSCALE = auto\nCLOUD_ANNEX_AUTOSCALE_auto = --no-owner {options}", "91-autoscale")
     head.run("condor_reconfig")
 

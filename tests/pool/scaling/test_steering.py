@@ -6,14 +6,14 @@ import time
 
 from testcloud.waiting import wait_for
 from tests.pool.scaling.support import SMALL, launched, ledger, start_under_master, wait_reason
-from tests.pool.support import ANNEX, OPEN, both_versions, change_roots_ledger, give_root_aws_settings
+from tests.pool.support import ANNEX, OPEN, both_versions, change_roots_ledger
 
 KEYLESS = "AWS_EC2_METADATA_DISABLED=true condor_cloud"
 
 
 def configure(cloud, **options):
     knobs = "".join(f"CLOUD_ANNEX_AUTOSCALE_{name} = {each}\n" for name, each in options.items())
-    give_root_aws_settings(cloud)
+    cloud.give_root_aws_settings()
     cloud.pool.head.configure(f"CLOUD_ANNEX_AUTOSCALE = {' '.join(options)}\n{knobs}", "91-autoscale")
     cloud.pool.head.run("condor_reconfig")
 
@@ -139,7 +139,7 @@ def test_mistyped_options_and_knobs_are_refused_and_shown(cloud, pool):
             )
         assert (cloud.cli("doctor").returncode, cloud.cli("check").returncode) == (1, 1)
 
-    give_root_aws_settings(cloud)
+    cloud.give_root_aws_settings()
     head.configure(f"CLOUD_ANNEX_AUTOSCALE = auto\nCLOUD_ANNEX_AUTOSCALE_atuo = {good}", "91-autoscale")
     head.run("condor_reconfig")
     assert_shown("CLOUD_ANNEX_AUTOSCALE_auto is not set", "correct the name of CLOUD_ANNEX_AUTOSCALE_ATUO")
