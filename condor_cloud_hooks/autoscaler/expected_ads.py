@@ -175,7 +175,8 @@ class ExpectedAds:
         machine, slot = nodes.size_of(ad, "Total"), nodes.size_of(ad, "TotalSlot")
         cpus = max(1, size.cpus * machine.cpus // nominal.cpus)
         memory_mib = max(0, size.memory_mib - max(0, nominal.memory_mib - machine.memory_mib))
-        gpus = size.gpus * machine.gpus // nominal.gpus if nominal.gpus else size.gpus
+        # A driver may have failed on that one node.
+        gpus = size.gpus * machine.gpus // nominal.gpus if nominal.gpus and source in self._trusted else size.gpus
         count = (
             1
             if slot.cpus >= machine.cpus and (machine.cpus > 1 or not self.is_static)

@@ -63,9 +63,7 @@ class Matcher:
         if problem := fit.request_problem(group):
             return Mismatch(problem)
         own_size = fit.size_of(group)
-        size = own_size or Size.requested(
-            *(max(0, group.number(f"Request{name}")) for name in ("Cpus", "Memory", "Gpus", "Disk"))
-        )
+        size = own_size or fit.least_size_of(group)
         enough = np.column_stack([self._slot_sizes >= size[:3], self._catalog.has_enough(size)[:, 3]])
         if not enough.all(axis=1).any():
             return Mismatch(planner.why_nothing_fits(enough))

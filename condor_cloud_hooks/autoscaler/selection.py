@@ -1,8 +1,10 @@
 """Which waiting jobs lack a slot, and are this annex's to buy one for. Pure."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..ledger.allowances import IdleJobs
 from ..ledger.autoscaler_rows import AutoscalerMemory, WatchedNode
@@ -73,18 +75,34 @@ class Selection:
         return barred
 
     def keep_within_caps(self) -> None:
-        """Jobs that a node is on its way for come first, or others would be bought for in their place."""
-        headroom = dict(self._prospects.headroom)
-        expected = {each.kind for each in predictions.pending(self._memory)}
-        for index in sorted(
-            self.wanting(), key=lambda index: (index in self._braked, self._jobs[index].kind not in expected)
-        ):
-            takes = self._jobs[index].caps
-            for name, amount in takes.items():
-                if (room := max(0, headroom[name]) / amount) < self.left[index]:
-                    self.set_aside(index, f"they are over {name}", self.left[index] - int(room))
-            for name, amount in takes.items():
-                headroom[name] -= amount * self.left[index]
+        """Share each cap out: first to jobs that a node is on its way for, then evenly, and last to braked jobs."""
+        headroom, over = dict(self._prospects.headroom), {index: self.left[index] for index in self.wanting()}
+        expected = Counter[str]()
+        for each in predictions.pending(self._memory):
+            expected[each.kind] += each.jobs
+
+        def room(index: int, name: str) -> float:
+            return max(0, headroom[name]) / self._jobs[index].caps[name]
+
+        def admit(index: int, most: float) -> None:
+            count = int(min([over[index], most, *(room(index, name) for name in self._jobs[index].caps)]))
+            over[index] -= count
+            for name, amount in self._jobs[index].caps.items():
+                headroom[name] -= amount * count
+
+        for index in over:
+            admit(index, expected[self._jobs[index].kind])
+        fewest_first = sorted(over.keys() - self._braked, key=over.__getitem__)
+        sharing = Counter(name for index in fewest_first for name in self._jobs[index].caps)
+        for index in fewest_first:
+            shares = (math.ceil(room(index, name) / sharing[name]) for name in self._jobs[index].caps)
+            admit(index, min(shares, default=math.inf))
+            sharing.subtract(self._jobs[index].caps.keys())
+        for index in (*fewest_first, *(over.keys() & self._braked)):
+            admit(index, math.inf)
+            if over[index]:
+                tightest = min(self._jobs[index].caps, key=partial(room, index))
+                self.set_aside(index, f"they are over {tightest}", over[index])
 
     def leave_to_rooms(self, nodes: Sequence[Node], now: float) -> dict[str, Counter[int]]:
         """Set aside the jobs that free or booting slots will take, and return which jobs each room takes."""

@@ -27,6 +27,11 @@ def size_of(group: JobGroup) -> Size | None:
     return Size.requested(*requests) if all(0 <= request < _LARGEST_REQUEST for request in requests) else None
 
 
+def least_size_of(group: JobGroup) -> Size:
+    """What one of the jobs takes by those of its requests that are numbers."""
+    return Size.requested(*(min(max(0, group.number(name)), _LARGEST_REQUEST) for name in _REQUESTS))
+
+
 def request_problem(group: JobGroup) -> str:
     """Why no slot of any size would take the jobs. Empty if one would."""
     for name, command in _NEEDED_REQUESTS.items():

@@ -12,13 +12,15 @@ from .classads import number, text
 PERIOD_S = 30
 # The ad outlives its autoscaler, so that a dead one shows as dead.
 _DEAD_AFTER_S, _LIFETIME_S = 5 * 60, 86400
+# `off` must not wait long for a collector that is down.
+_BRIEF_WAIT_S = 3
 _TYPE = "CloudAnnexAutoscaler"
 _KIND = f"subsystem {_TYPE}"
 
 
 def exists(annex: str, user: str, region: str) -> bool:
     name = condor.literal(f"{annex}@{user}@{region}")
-    return bool(slots.query(_KIND, f"Name =?= {name}", ["Name"]))
+    return bool(slots.query(_KIND, f"Name =?= {name}", ["Name"], _BRIEF_WAIT_S))
 
 
 def publish(annex: str, user: str, region: str, summary: dict[str, Any]) -> None:

@@ -29,11 +29,13 @@ class PoolNode:
         return self.state == State.OPEN
 
 
-def query(kind: str, constraint: str, attributes: Iterable[str] = ()) -> list[dict[str, Any]]:
+def query(
+    kind: str, constraint: str, attributes: Iterable[str] = (), timeout_s: float = QUERY_TIMEOUT_S
+) -> list[dict[str, Any]]:
     """Ask the collector for ads, as JSON."""
     projection = ("-attributes", ",".join(attributes)) if attributes else ()
     asked = ("condor_status", *f"-{kind}".split(), "-json", "-constraint", constraint, *projection)
-    return condor.parse_json(condor.run(*asked, timeout_s=QUERY_TIMEOUT_S))
+    return condor.parse_json(condor.run(*asked, timeout_s=timeout_s))
 
 
 def ads(constraint: str) -> list[Any]:

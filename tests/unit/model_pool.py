@@ -56,6 +56,7 @@ class Jobs:
     # Whether their nodes die at launch, as with a disk that the cloud cannot make.
     kills_nodes: bool = False
     doubt: str = ""
+    caps: dict = field(default_factory=dict)
     first_started_at: float | None = None
 
 
@@ -84,7 +85,7 @@ class ModelPool:
         # By type: "is killed" or "never joins".
         self.broken = {}
         self.machines, self.alive, self.memory, self.why = [], [], AutoscalerMemory(), Counter()
-        self.peers, self.hold, self.usage = (), "", Counter()
+        self.peers, self.hold, self.usage, self.headroom = (), "", Counter(), {}
 
     def run(self, seconds, check=lambda: None, step_s=60):
         for _ in range(int(seconds / step_s)):
@@ -164,12 +165,17 @@ class ModelPool:
             )
         waiting = [
             WaitingJobs(
-                kind, jobs.owner, jobs.idle, _match_of(jobs.size, jobs.guessed, jobs.doubt), RunTime(HOUR, True)
+                kind,
+                jobs.owner,
+                jobs.idle,
+                _match_of(jobs.size, jobs.guessed, jobs.doubt),
+                RunTime(HOUR, True),
+                caps=jobs.caps,
             )
             for kind, jobs in queued
         ]
         prospects = Prospects(
-            waiting, CATALOG, rooms, lambda id, index: by_id[id] in queued[index][1].matches, peers=self.peers
+            waiting, CATALOG, rooms, lambda id, index: by_id[id] in queued[index][1].matches, self.headroom, self.peers
         )
         watched = {id for id, each in self.memory.nodes.items() if not each.has_ended}
         ended = {id: self.machines[int(id)].owners for id in watched - by_id.keys()}

@@ -144,6 +144,14 @@ def test_jobs_are_left_to_a_cheaper_annex_only_while_it_can_serve_them(peer, buy
     assert bool(pool.run(60).machines) == buys
 
 
+def test_long_queue_does_not_take_all_of_a_cap_that_it_cannot_use():
+    pool = ModelPool(
+        Limits(hourly_cost=2), [Jobs("alice", 10**5, caps={"X": 1}), bobs := Jobs("bob", 1, SIZES[4], caps={"X": 1})]
+    )
+    pool.headroom = {"X": 10**4}
+    assert (pool.run(60).why["they are over X"], pool.run(180) and bobs.idle) == (10**5 + 1 - 10**4, 0)
+
+
 def test_hold_stops_launches_and_not_renewals():
     pool = ModelPool(Limits(), [Jobs("alice", 2, runtime_s=9 * HOUR), Jobs("bob", submitted_at=START + 600)]).run(300)
     pool.hold = "paused"

@@ -10,32 +10,29 @@ from tests.pool.scaling.support import SMALL, launched, start_under_master, wait
 from tests.pool.support import ANNEX, FIREWALL, OPEN, both_versions
 
 
-@pytest.mark.parametrize(
-    ("config", "line", "types", "expected"),
-    [
-        ("RESERVED_MEMORY = 2048", "request_memory = 6000", "m5.large,r5.large", ["m5.large", "r5.large"]),
-        ("use feature: StaticSlots", "request_cpus = 2", "m5.large,m5.xlarge", ["m5.large"]),
-    ],
-)
-def test_real_ad_corrects_the_size(cloud, pool, config, line, types, expected):
-    job = pool.submit("true", ANNEX, line)
-    start_under_master(cloud, f"--image {cloud.baked_image(config)} --instance-type {types} --idle 20s")
-    if len(expected) > 1:
-        job.wait_until_done(150)
-    else:
-        wait_reason(job, "has enough CPUs")
-        cloud.instances()[0].wait_for_power_off()
-        # Each static slot takes one job, so three need the larger type.
-        pool.submit("sleep 600", ANNEX, "queue 3", user="bob").wait_until_running()
-        expected = [*expected, "m5.large", "m5.large"]
-    cpus = sum(record.cpus for record in cloud.aws.ec2.records.values())
-    assert cpus == 2 * len(expected)
-    assert cloud.instances()[0].tags["htcondor:AnnexName"] == "auto"
+def test_memory_that_the_image_keeps_is_learned_and_a_node_that_fits_follows(cloud, pool):
+    job = pool.submit("true", ANNEX, "request_memory = 6000")
+    start_under_master(
+        cloud, f"--image {cloud.baked_image('RESERVED_MEMORY = 2048')} --instance-type m5.large,r5.large"
+    )
+    job.wait_until_done(150)
+    assert launched(cloud) == {"m5.large": 1, "r5.large": 1}
+
+
+def test_static_slots_are_learned_and_each_takes_one_job(cloud, pool):
+    job = pool.submit("true", ANNEX, "request_cpus = 2")
+    image = cloud.baked_image("use feature: StaticSlots")
+    start_under_master(cloud, f"--image {image} --instance-type m5.large,m5.xlarge")
+    wait_reason(job, "no matching instance type has enough CPUs")
+    assert launched(cloud) == {"m5.large": 1}
+    pool.submit("sleep 600", ANNEX, "queue 4", user="bob")
+    wait_for("bob's jobs", lambda: pool.head.run("condor_q bob -af JobStatus").split() == ["2"] * 4, 150, 1)
+    assert launched(cloud) == {"m5.large": 2}
 
 
 def test_disk_that_requirements_ask_for_is_bought_and_one_that_stays_short_backs_off(cloud, pool):
     job = pool.submit("true", ANNEX, "requirements = TARGET.Disk > 8000000000")
-    start_under_master(cloud, f"--image {cloud.baked_image('RESERVED_DISK = 1')} {SMALL} --idle 20s")
+    start_under_master(cloud, f"--image {cloud.baked_image()} {SMALL} --idle 20s")
     wait_for("the first node", cloud.instances)
     assert int(cloud.instances()[0].tags["htcondor:DiskGiB"]) > 8000000000 / 2**20
     # The test cloud's nodes all share one small disk.
