@@ -19,7 +19,7 @@ from ..ledger.database import LedgerBusy, LedgerError
 from ..ledger.rows import EndReason, Lease
 from ..pool import lost_nodes
 from ..pool.site import Site
-from . import alerts, funding, predictions, refusals, trials
+from . import alerts, predictions
 from .alerts import Alerts
 from .bookkeeping import Bookkeeping
 from .decide import decide
@@ -36,8 +36,6 @@ LISTING_PERIOD_S, HOLD_PERIOD_S, SWEEPER_PERIOD_S = 10, 60, 30
 # A job is still idle for a moment after it has claimed its slot, so a shortage counts only if it lasts this long.
 SECOND_SNAPSHOT_S = 1
 MARKET_WAIT_S = 5
-# So many launches in a row have met an error that should pass by itself.
-PASSING_REFUSALS_TOLD = 6
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class Autoscaler:
         self._launcher = Launcher(provider, site, ledger, self.state, self.purchaser, self.reporter)
         self._explainer, self._alerts = Explainer(request.name, log), Alerts(site, ledger, self.state, log)
         self._done_at: dict[str, float] = {}
-        self._others_cpus, self._is_out_of_money = 0, False
+        self._others_cpus = 0
         self._cloud_problem: CloudError | None = None
 
     @property
@@ -150,7 +148,7 @@ class Autoscaler:
         now = time.time()
         decision = decide(snapshot, now)
         short = self._maintenance.renew(pool.nodes, decision.renew, now)
-        self._is_out_of_money |= bool(short)
+        self._alerts.has_run_out_of_money |= bool(short)
         self._maintenance.drain(pool.nodes, decision.drain | short)
         self._maintenance.unreserve(pool.nodes, decision.unreserve)
         self.state.remember(memory, decision.memory)
@@ -198,7 +196,7 @@ class Autoscaler:
             if not prospects:
                 return second
             if decision.lacking < first.decision.lacking:
-                self._launcher.put_off(decision, "jobs are starting, so the next pass decides")
+                self._launcher.put_off(decision)
             elif self._mode.dry_run:
                 self._launcher.describe(decision, prospects)
             else:
@@ -222,35 +220,11 @@ class Autoscaler:
             return
         if queue:
             self._explainer.explain(queue, decision.why, decision.bids, look.pool.schedds, wait=self._mode.once)
-        self._alert(look, why, now)
-
-    def _alert(self, look: Look, why: Counter[str], now: float) -> None:
-        error, pause = self._launcher.error, self._launcher.pause
         if self.purchaser.stock and self._is_due("sweeper", SWEEPER_PERIOD_S):
-            try:
-                self._provider.require_sweeper()
-                self._alerts.clear(alerts.NO_SWEEPER)
-            except CloudError:  # That says nothing about it.
-                pass
-            except AnnexError as missing:
-                self._alerts.report(alerts.NO_SWEEPER, str(missing))
-        causes = [
-            *predictions.failures(self.state.memory()),
-            *(each for each in why if each.startswith(trials.ALL_REFUSED)),
-        ]
-        lasting = (
-            error
-            if error and (not refusals.passes_by_itself(error) or pause.in_a_row >= PASSING_REFUSALS_TOLD)
-            else None
-        )
-        causes += [str(each) for each in (lasting, self.purchaser.problem) if each and "sweeper" not in str(each)]
-        if causes:
-            self._alerts.report(alerts.LAUNCHES_FAIL, causes[0])
-        has_nodes = any(node.is_ours for node in look.snapshot.nodes) or bool(look.decision.launches)
-        is_stuck = why[funding.BUDGET_REACHED] > 0 and not has_nodes
-        if self._is_due("budgets", 0 if is_stuck or self._is_out_of_money else LISTING_PERIOD_S):
-            self._alerts.check_budgets(is_stuck or self._is_out_of_money, now)
-            self._is_out_of_money = False
+            self._alerts.check_sweeper(self._provider)
+        self._alerts.check_launches(why, [self._launcher.lasting_error, self.purchaser.problem])
+        if self._is_due("budgets", LISTING_PERIOD_S):
+            self._alerts.check_budgets(look.snapshot, why, now)
 
     def _is_due(self, task: str, period_s: float) -> bool:
         if is_due := time.monotonic() >= self._done_at.get(task, -math.inf) + period_s:

@@ -11,11 +11,9 @@ from .buying import Buyer
 from .funding import Purse
 from .giving_way import GivingWay
 from .nodes import Node
-from .selection import ABSORBED, Selection
-from .snapshot import Actions, Prospects, Snapshot
+from .selection import Selection
+from .snapshot import ABSORBED, LAUNCHING, Actions, Prospects, Snapshot
 from .trials import PROBING, Trials
-
-LAUNCHING = "a node is being launched for them"
 
 
 def decide(snapshot: Snapshot, now: float) -> Actions:

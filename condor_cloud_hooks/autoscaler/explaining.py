@@ -12,12 +12,13 @@ from ..pool.classads import text
 from ..pool.jobs import IDLE, JobGroup
 from ..pool.schedds import Schedd
 from . import bidding
-from .decide import LAUNCHING
 from .job_observer import QueueView
-from .selection import ABSORBED
+from .snapshot import ABSORBED, LAUNCHING, NEXT_PASS
 
 LONGEST_REASON = 600
 RETRY_S = 30
+# A group's reason changes no faster than this, so that a long queue is not rewritten at each turn of events.
+JOBS_PER_SECOND = 200
 
 
 class Explainer:
@@ -27,6 +28,7 @@ class Explainer:
         self._annex, self._say, self._prefix = annex, say, wait_reasons.prefix(annex)
         # By signature. Another's reason is replaced once, so that autoscalers of two ledgers do not fight.
         self._written: dict[str, str] = {}
+        self._changed_at: dict[str, float] = {}
         self._not_before: dict[str, float] = defaultdict(float)
         self._writer: threading.Thread | None = None
 
@@ -42,11 +44,12 @@ class Explainer:
         for group in view.groups:
             is_ours = bidding.is_ours_to_explain(self._annex, own[group.kind], view.prospects.peers)
             if is_ours and group.clusters and group.number("JobStatus") == IDLE and wait_reasons.may_edit(group):
-                reason = self._reason(group, by_signature[group.signature])
+                reason = self._steadied(group, self._reason(group, by_signature[group.signature]))
                 if self._may_replace(group, reason, own[group.kind]):
                     reasons[group.signature] = reason
                     stale[group.schedd] += [group.clusters] * (group.wait_reasons != {reason})
         self._written = {signature: reason for signature, reason in self._written.items() if signature in by_signature}
+        self._changed_at = {signature: at for signature, at in self._changed_at.items() if signature in by_signature}
         due = {
             each: stale[each.name] for each in schedds if stale[each.name] and time.time() > self._not_before[each.name]
         }
@@ -58,10 +61,17 @@ class Explainer:
     def _reason(self, group: JobGroup, counts: Counter[str]) -> str:
         if (target := text(group.ad, "TargetAnnexName")) and target != self._annex:
             return literal(f"no autoscaler here buys for the annex {target}: see `condor_cloud why`")[1:-1]
-        reasons = sorted({ABSORBED if reason == LAUNCHING else reason for reason in counts})
-        return literal(self._prefix + "for some, " * (len(reasons) > 1) + "; for others, ".join(reasons))[1:-1][
-            :LONGEST_REASON
-        ]
+        # Which of alike jobs will start is the negotiator's choice, so all are told what keeps most of the rest.
+        obstacles = (reason for reason, _ in counts.most_common() if reason not in (ABSORBED, LAUNCHING, NEXT_PASS))
+        return literal(self._prefix + next(obstacles, ABSORBED))[1:-1][:LONGEST_REASON]
+
+    def _steadied(self, group: JobGroup, reason: str) -> str:
+        last = self._written.get(group.signature)
+        if last != reason:
+            if last and time.monotonic() < self._changed_at.get(group.signature, 0) + group.count / JOBS_PER_SECOND:
+                return last
+            self._changed_at[group.signature] = time.monotonic()
+        return reason
 
     def _may_replace(self, group: JobGroup, reason: str, bid: Bid) -> bool:
         if all(each in ("", reason) or each.startswith(self._prefix) for each in group.wait_reasons):

@@ -13,14 +13,15 @@ from ..ledger.database import LedgerError
 from ..ledger.ledger import Ledger, OverBudget
 from ..pool.site import Site
 from . import predictions, refusals
-from .decide import LAUNCHING
 from .purchasing import Purchaser
 from .refusals import REFUSED, Pause
 from .reporting import Reporter
-from .snapshot import Actions, PlannedLaunch, Prospects
+from .snapshot import LAUNCHING, NEXT_PASS, Actions, PlannedLaunch, Prospects
 
 # A pass stops launching after this long, so that renewals are not held up. The next goes on.
 LONGEST_ROUND_S = 60
+# After so many in a row, an error that should pass by itself is taken to last.
+PASSING_REFUSALS = 6
 
 
 class Launcher:
@@ -39,20 +40,25 @@ class Launcher:
         # Why the last round's launches could not go ahead at all.
         self.error: AnnexError | None = None
 
+    @property
+    def lasting_error(self) -> AnnexError | None:
+        may_yet_pass = self.error and refusals.passes_by_itself(self.error) and self.pause.in_a_row < PASSING_REFUSALS
+        return None if may_yet_pass else self.error
+
     def describe(self, decision: Actions, prospects: Prospects) -> None:
         for planned in decision.launches:
             self._reporter.say(f"Would launch {_terms(planned, self._purchaser.order(planned, prospects))}.")
 
-    def put_off(self, decision: Actions, reason: str) -> None:
+    def put_off(self, decision: Actions) -> None:
         for planned in decision.launches:
-            _correct(decision.why, planned, 0, reason)
+            _correct(decision.why, planned, 0, NEXT_PASS)
 
     def launch(self, decision: Actions, prospects: Prospects) -> None:
         """Correct the decision's reasons by what does not start."""
         self.error, stopped, began = None, "", time.monotonic()
         for number, planned in enumerate(decision.launches):
             if not stopped and time.monotonic() > began + LONGEST_ROUND_S:
-                stopped = "the next pass launches for them"
+                stopped = NEXT_PASS
             started, reason = (0, stopped) if stopped else self._launch_one(planned, prospects, is_first=not number)
             _correct(decision.why, planned, started, reason)
             stopped = stopped or (reason if self.error else holds.reason(self._state.health().hold, self._state.annex))

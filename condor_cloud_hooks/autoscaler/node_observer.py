@@ -96,7 +96,8 @@ class NodeObserver:
             for id, each in instances.items()
             if each.alive
         ]
-        others = [ad for ad in ads if text(ad, INSTANCE_ID) not in instances.keys() | self._listed.keys()]
+        known = instances.keys() | self._listed.keys()
+        others = [ad for ad in ads if text(ad, INSTANCE_ID) not in known]
         return PoolView([*seen, *self._presumed(now)], node_slots, others, found, running, problem)
 
     def ended(self, memory: AutoscalerMemory) -> list[Lease]:

@@ -12,10 +12,9 @@ from ..planner.absorption import absorb
 from ..planner.model import Demand, Room, Size
 from . import brakes, predictions, watching
 from .nodes import Node
-from .snapshot import Match, Mismatch, Prospects
+from .snapshot import ABSORBED, Match, Mismatch, Prospects
 
 YOUNG = "they are younger than --burst-after"
-ABSORBED = "a free or booting node will take them"
 # The accountant judges by the node's real price, and no node should be bought for a job that it then holds back.
 PRICE_MARGIN = 1.1
 _NOTHING = Size(1, 1, 0, 0)
@@ -59,7 +58,8 @@ class Selection:
         if not (allowances and allowances.budgets):
             return barred
         # A job may start on any node, so the dearest counts.
-        per_cpu_now = max((catalog.price(node.instance) / max(1, node.instance.cpus) for node in nodes), default=0)
+        per_cpu_of_each = (catalog.price(node.instance) / node.instance.cpus for node in nodes if node.instance.cpus)
+        per_cpu_now = max(filter(math.isfinite, per_cpu_of_each), default=0)
         idle = []
         for index in wanting:
             jobs, match = self._jobs[index], self.matches[index]

@@ -17,6 +17,11 @@ from .catalog import Catalog
 from .funding import NodeNeed, Purchase
 from .nodes import Node
 
+# The reasons of jobs for which all is being done.
+ABSORBED = "a free or booting node will take them"
+LAUNCHING = "a node is being launched for them"
+NEXT_PASS = "the next pass decides"
+
 
 @dataclass(frozen=True)
 class Rules:

@@ -30,7 +30,9 @@ def config_problems(site: Site) -> dict[str, str]:
     for name, options in knobs.options.items():
         tried = refused[name] if name in refused and refused[name].options == options else None
         wrong = _syntax_problem(name, options) or (tried.problem if tried else "")
-        if problem := knobs.problems.get(name) or (wrong and f"{autoscaler_knobs.knob_of(name)} is refused: {wrong}"):
+        if problem := knobs.problems.get(name) or (
+            wrong and f"{autoscaler_knobs.knob_of(name)} fails its check: {wrong}"
+        ):
             problems[name] = problem + ". It keeps its last good options" * bool(tried and tried.has_fallback)
     return knobs.problems | problems
 
@@ -52,7 +54,7 @@ def describe_autoscaler(name: str, summary: dict[str, Any]) -> str:
     held = (
         f"{', and ' + summary['hold'] if is_dead else ''} until `condor_cloud resume {name}`" if summary["hold"] else ""
     )
-    lines = [f"Autoscaler {name}: {state}{' (no process runs it)' * is_dead}{held}; last looked {looked}"]
+    lines = [f"Autoscaler {name}: {state}{' (it has stopped, or hangs)' * is_dead}{held}; last looked {looked}"]
     lines += [f"  It cannot launch: {summary['problem']}"] * bool(summary["problem"])
     lines += [f"  {count} job(s) wait: {reason}" for reason, count in summary["waiting"].items()]
     return "\n".join(map(printable, lines))

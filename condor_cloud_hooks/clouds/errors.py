@@ -33,3 +33,7 @@ class Broken(CloudError):
 
 class Unanswered(Broken):
     """A launch may have started instances that no reply has named. After any other error it has not."""
+
+
+class NoSweeper(AnnexError):
+    """The cloud answered, and no sweeper has lately been seen to run."""

@@ -67,7 +67,7 @@ class Provider(ABC):
 
     @abstractmethod
     def require_sweeper(self) -> None:
-        """Raise unless a sweeper has lately been seen to run."""
+        """Raise NoSweeper unless a sweeper has lately been seen to run."""
 
     @abstractmethod
     def launch(self, order: Order) -> Started:

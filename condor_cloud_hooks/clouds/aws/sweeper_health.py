@@ -7,6 +7,7 @@ import tenacity
 from botocore.exceptions import ClientError
 
 from ...annex import AnnexError, format_duration
+from ..errors import NoSweeper
 from .account import Account
 from .errors import code_of, quote
 from .permissions import SWEEPER
@@ -20,7 +21,7 @@ _LOG = f"/aws/lambda/{SWEEPER}"
 
 def require(account: Account) -> None:
     if found := problem(account):
-        raise AnnexError(f"nothing is launched without the sweeper, and {found}")
+        raise NoSweeper(f"nothing is launched without the sweeper, and {found}")
 
 
 def problem(account: Account) -> str:
