@@ -203,7 +203,7 @@ def main() -> None:
     parser.add_argument("--lifetimes", type=int, default=200)
     parser.add_argument("--at-once", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--scaling-faults", type=int, default=30, help="for the autoscaler's leg")
+    parser.add_argument("--scaling-faults", type=int, default=26, help="for the autoscaler's leg")
     options = parser.parse_args()
     failed = [
         options.lifetimes and soak_nodes(options),

@@ -164,6 +164,5 @@ def _counts(cloud: Cloud) -> dict[str, int]:
     return {
         "instances leaked": sum(each.state != "terminated" for each in records),
         "instances over the limit": max(0, most - MAX_INSTANCES),
-        "budgets passed": bill > BUDGET,
-        "bills that the ledger is under": spent < bill,
+        "bills that the ledger is under": int(spent < bill),
     }

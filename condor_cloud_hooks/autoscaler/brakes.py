@@ -27,6 +27,12 @@ def on_jobs(memory: AutoscalerMemory, kind: str, owner: str) -> Brake | None:
     return owners if owners and owners.strikes > OWNERS_FREE_STRIKES and not has_held(memory, kind) else None
 
 
+def on_types(memory: AutoscalerMemory, now: float) -> dict[str, Brake]:
+    """One failed round may have been an outage, so that keeps a type aside only for a while."""
+    struck = (each for each in memory.brakes.values() if each.falls_on == FallsOn.TYPE)
+    return {each.name: each for each in struck if each.strikes > 1 or now < each.struck_at + NO_CAPACITY_S}
+
+
 def has_held(memory: AutoscalerMemory, kind: str) -> bool:
     return any(each.has_held and each.kind == kind for each in memory.predictions.values())
 

@@ -60,9 +60,8 @@ class _Scaling:
         drain = self._buy(trials, taken)
         for index in selection.matches:
             if selection.why[index][ABSORBED] and (brake := trials.brake(index)) and brake.strikes:
-                selection.why[index][f"{ABSORBED}, unless it fails as {brake.cause}"] = selection.why[index].pop(
-                    ABSORBED
-                )
+                warning = f"a node has room for them, but {brake.cause}"
+                selection.why[index][warning] = selection.why[index].pop(ABSORBED)
         return replace(
             upkeep,
             drain=drain | upkeep.drain,

@@ -36,10 +36,8 @@ class Trials:
     ) -> None:
         """`most` is the limits in all."""
         self._jobs, self._memory, self._basket, self._now = prospects.jobs, memory, basket, now
-        self._cooling, self._suspect = (
-            {each.name: each for each in memory.brakes.values() if each.falls_on == falls_on}
-            for falls_on in (FallsOn.CAPACITY, FallsOn.TYPE)
-        )
+        self._cooling = {each.name: each for each in memory.brakes.values() if each.falls_on == FallsOn.CAPACITY}
+        self._suspect = brakes.on_types(memory, now)
         self._under_way = predictions.pending(memory)
         self._settled_doubts = {each.doubt for each in memory.predictions.values() if each.has_held}
         self._turns = predictions.last_turns(memory)

@@ -127,7 +127,8 @@ def test_upgrade_replaces_every_daemon_and_keeps_the_job(cloud, pool):
     for host, modules in daemons.items():
         for module in modules:
             wait_for(module, lambda host=host, module=module: runs_only_new_code(host, module))
-        host.run("condor_cloud doctor")
+        failed = [line for line in host.attempt("condor_cloud doctor").stdout.splitlines() if not line.startswith("ok")]
+        assert [line.partition(":")[0] for line in failed] == ["FAIL  autoscaler idle"] * (host is head)
     node.write("/srv/done", "")
     job.wait_until_done()
     assert len(job.slots) == 1

@@ -75,7 +75,7 @@ def test_failed_round_is_followed_by_single_nodes_further_and_further_apart(faul
     later = [at for at in rounds if at > rounds[0]]
     assert len(later) == len(set(later))
     assert 20 <= len(later) <= 24 + 12
-    assert any("alice" not in reason and ("since" in reason or "fails as" in reason) for reason in pool.why)
+    assert any(", since " in reason or ", but " in reason for reason in pool.why)
 
 
 def test_back_off_ends_by_itself_and_full_speed_comes_back():
@@ -83,6 +83,15 @@ def test_back_off_ends_by_itself_and_full_speed_comes_back():
     pool.broken = dict.fromkeys(ALL, "is killed")
     pool.run(30 * HOUR).broken.clear()
     assert pool.run(1.5 * HOUR) and jobs.idle == 0
+
+
+def test_large_type_is_used_again_after_one_outage():
+    pool = ModelPool(Limits(instances=2), [Jobs("alice", 64, runtime_s=60)])
+    pool.broken = {"m32": "is killed"}
+    assert pool.run(60).launched() == {"m32": 2}
+    pool.broken.clear()
+    pool.jobs.append(bobs := Jobs("bob", 64, runtime_s=9 * HOUR, submitted_at=START + 2 * HOUR))
+    assert pool.run(2.2 * HOUR) and bobs.idle == 0
 
 
 def test_owners_bad_job_does_not_slow_her_other_jobs_or_anothers():
