@@ -1,8 +1,10 @@
 """How soon the autoscaler launches, and what a pass over a long queue takes."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from testcloud.aws.front import Call
 from testcloud.cloud import Cloud
 from testcloud.images import VENV
 from testcloud.waiting import wait_for
@@ -30,12 +32,17 @@ started = time.perf_counter(); queue.read(); print(time.perf_counter() - started
 """
 
 
+def _has_prices(calls: Sequence[Call]) -> bool:
+    """The right to launch is checked last."""
+    return any(call.action == "DryRunCreateFleet" for call in calls)
+
+
 def measure() -> Rows:
     with Cloud(quick=False) as cloud, ThreadPoolExecutor() as threads:
         cloud.set_up_account()
         pool, calls = cloud.pool, cloud.aws.calls
         threads.submit(cloud.cli, f"autoscale a --no-owner --image {cloud.register_image(None)}")
-        wait_for("the autoscaler", lambda: any(call.action == "DescribeInstances" for call in calls))
+        wait_for("the autoscaler", lambda: _has_prices(calls))
         delays = []
         for number in range(SAMPLES):
             time.sleep(3 + number / SAMPLES)

@@ -76,6 +76,8 @@ class Autoscaler:
         self._explainer, self._alerts = Explainer(request.name, log), Alerts(site, ledger, self.state, log)
         self._done_at: dict[str, float] = {}
         self._others_cpus = 0
+        # How long the pool took to answer at the last look.
+        self.look_took_s = 0.0
         self._cloud_problem: CloudError | None = None
 
     @property
@@ -129,11 +131,13 @@ class Autoscaler:
             self._ask_the_cloud(reads_hold=lists or self._is_due("hold", HOLD_PERIOD_S))
         if self._ledger.budgets(self._annex):
             runs.refresh(self._ledger, self._site, unless_within_s=LISTING_PERIOD_S)
+        began = time.monotonic()
         memory, pool, stock = self.state.memory(), self._nodes.look(), self.purchaser.stock
         ended = self._nodes.ended(memory)
         served = self._nodes.owners_served(ended, memory)
         knows_all = with_queue and self.purchaser.is_ready and not pool.collector_problem
         queue = self._jobs.look(pool, stock, memory) if stock and knows_all else None
+        self.look_took_s = time.monotonic() - began
         snapshot = Snapshot(
             self._rules,
             memory,

@@ -9,7 +9,7 @@ import numpy as np
 from ..ledger.autoscaler_rows import Purpose
 from ..ledger.funds import ROUNDING
 from ..planner import planner
-from ..planner.model import Demand, Launch, Limits, Plan
+from ..planner.model import NO_ROOM, Demand, Launch, Limits, Plan
 from . import funding
 from .catalog import Catalog
 from .funding import BOOT_S, FINISH_S, Purchase, Purse
@@ -133,15 +133,20 @@ class Basket:
         return not (_over(self.limits, [launch], [trial]) or self._money_obstacle([trial]))
 
     def _plan(self, counts: Mapping[int, int]) -> Plan:
-        """Jobs without GPUs may fill a GPU node's spare room, but none is bought for them."""
+        """Jobs without GPUs may fill a GPU node's spare room, but none is bought or made larger for them."""
         has_gpu_jobs = any(count and self.match(index).size.gpus for index, count in counts.items())
         plan = self._pack(counts, shares_gpu_nodes=has_gpu_jobs)
-        for launch in plan.launches:
-            if launch.candidate.type in self._catalog.gpu_types and not any(
-                self.match(x).size.gpus for x in launch.jobs
-            ):
-                return self._pack(counts, shares_gpu_nodes=False)
-        return plan
+        on_gpu_types = (launch for launch in plan.launches if launch.candidate.type in self._catalog.gpu_types)
+        return plan if all(map(self._is_for_its_gpu_jobs, on_gpu_types)) else self._pack(counts, shares_gpu_nodes=False)
+
+    def _is_for_its_gpu_jobs(self, launch: Launch) -> bool:
+        """Whether they alone would have been given as dear a node."""
+        together, types = NO_ROOM, self._catalog.gpu_types
+        for index, count in launch.jobs.items():
+            if self.match(index).size.gpus:
+                together, types = together.less(self.match(index).packed_size, -count), types & self._types[index]
+        cheapest = self._catalog.cheapest(together, types) if together.gpus else None
+        return bool(cheapest and launch.candidate.price <= cheapest[0].price)
 
     def _pack(self, counts: Mapping[int, int], shares_gpu_nodes: bool) -> Plan:
         indexes = [index for index, count in counts.items() if count]

@@ -42,7 +42,7 @@ _NO_CONTAINERS = dict.fromkeys(("HasContainer", "HasSingularity", "HasDocker"), 
 # Its names and addresses, its place and lease, its devices, and what it was doing.
 _OF_ONE_NODE = re.compile(
     r"""(?ix) Name | Machine | UidDomain | UtsnameNodename | .*Addr(ess)?(V1)? | SubnetMask | .*InstanceID | CloudZone
-    | Annex(?!Gate$|KeptDisk).* | Authenticat.* | .*ClaimId.* | Capability | Slot(ID|TypeID) | TotalSlots
+    | Annex(?!Gate$|KeptDisk).* | Authenticat.* | .*ClaimId.* | Slot(ID|TypeID) | TotalSlots
     | GPUs_GPU.* | (Assigned|Detected|Offline)GPUs | .*(Uuid|PciBusId) | Child.* | NumDynamicSlots.* | NumPids
     | State | Activity | Entered.* | Expected.* | Recent.* | Last.* | Monitor.* | Daemon.* | Updates?.* | Command
     | Job(?!Machine).* | GlobalJobId | Remote.* | ClientMachine | Accounting.* | Concurrency.* | CurrentRank | ImageSize

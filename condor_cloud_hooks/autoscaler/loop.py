@@ -1,7 +1,6 @@
 """Runs an autoscaler's passes, one after another, for ever."""
 
 import contextlib
-import math
 import time
 
 from ..annex import AnnexError
@@ -10,8 +9,8 @@ from . import refusals
 from .autoscaler import Autoscaler
 
 PERIOD_S = 1
-# On a large pool a pass is slow, and the schedds have other work.
-PAUSE_PER_PASS_SECOND = 4
+# On a large pool a look is slow, and the schedds have other work.
+PAUSE_PER_LOOK_SECOND = 3
 LONGEST_PAUSE_S = 20
 RETRY_S = 15
 
@@ -25,9 +24,9 @@ def run(autoscaler: Autoscaler) -> None:
 
 
 def _repeat(autoscaler: Autoscaler) -> None:
-    said, last_took_s = "", math.inf
+    said = ""
     while True:
-        started, has_failed = time.monotonic(), False
+        has_failed = False
         problem: Exception | None
         try:
             problem = autoscaler.run_pass()
@@ -41,11 +40,9 @@ def _repeat(autoscaler: Autoscaler) -> None:
             raise problem
         if problem and str(problem) != said:
             autoscaler.reporter.log(f"Trying again: {problem}.")
-        took_s = time.monotonic() - started
-        # A pass that launched was slow for another reason, so the quicker of the last two counts.
-        pause_s = min(PAUSE_PER_PASS_SECOND * min(took_s, last_took_s), LONGEST_PAUSE_S)
+        pause_s = min(PAUSE_PER_LOOK_SECOND * autoscaler.look_took_s, LONGEST_PAUSE_S)
         time.sleep(RETRY_S if has_failed else max(PERIOD_S, pause_s))
-        said, last_took_s = str(problem or ""), took_s
+        said = str(problem or "")
 
 
 def _is_hopeless(autoscaler: Autoscaler, problem: Exception) -> bool:

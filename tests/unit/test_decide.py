@@ -113,7 +113,7 @@ def test_unknown_is_tried_with_one_node_and_then_bought_in_full():
 
 
 def test_gpu_nodes_are_bought_only_for_gpu_jobs():
-    few = frozenset(["c2", "g4"])
+    few = frozenset(["c2", "g4", "g16"])
     pool = ModelPool(Limits(instances=4), [Jobs("alice", 40, guessed=few), Jobs("bob", 1, SIZES[4])]).run(60)
     assert pool.launched() == {"g4": 1, "c2": 3}
 

@@ -86,6 +86,18 @@ def test_memory_and_disk_that_the_image_keeps_hold_for_every_type():
     assert learned.expected.catalog.offer_for(launch).disk_gib == 10 + 20
 
 
+def test_gpus_of_a_family_are_learned_and_other_families_are_tried():
+    real = classad2.ClassAd(REAL)
+    device = {"Id": "GPU-1a", "DeviceUuid": "1a", "Capability": 7.5}
+    real.update({"Start": GATE, "TotalGPUs": 1, "TotalSlotGPUs": 1, "GPUs_GPU_1a": device})
+    learned = {"g4": LearnedAd(expected_ads.to_remember(real), NOW)}
+    seen = Matcher(ExpectedAds(CATALOG, Request("a", image="own"), {}, learned, NOW))
+    clause = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= RequestGpus"
+    found = [match(seen, clause, RequestGpus=1, RequireGPUs=f"Capability > {least}") for least in (7, 8)]
+    assert [(each.types, each.untried_types) for each in found] == [({"g4"}, {"g16"}), (set(), {"g16"})]
+    assert "1a" not in learned["g4"].text
+
+
 def test_requirement_on_disk_sizes_the_disk():
     assert 100_000_000 / 1024 < match(matcher(), "TARGET.Disk > 100000000").least_disk_mib < 100_000_000 / 1024 + 1024
     assert match(matcher(), "false || TARGET.Disk >= RequestDisk").least_disk_mib == 0
