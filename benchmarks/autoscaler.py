@@ -27,7 +27,7 @@ scaler = Autoscaler(provider, Site.load(), Request("long"), rules, (), Mode(dry_
 scaler.purchaser.refresh(None)
 for _ in range(3):
     started = time.perf_counter(); look = scaler.look_after_nodes(); print(time.perf_counter() - started)
-    assert look.decision.launches
+    assert look.actions.launches
 started = time.perf_counter(); queue.read(); print(time.perf_counter() - started)
 """
 

@@ -35,6 +35,8 @@ from .snapshot import Actions, Rules, Snapshot
 LISTING_PERIOD_S, HOLD_PERIOD_S, SWEEPER_PERIOD_S = 10, 60, 30
 # A job is still idle for a moment after it has claimed its slot, so a shortage counts only if it lasts this long.
 SECOND_SNAPSHOT_S = 1
+# While it shrinks, launches are put off: but for so many passes only, as a queue of short jobs shrinks all the time.
+MOST_PUT_OFF = 10
 MARKET_WAIT_S = 5
 
 
@@ -47,7 +49,7 @@ class Mode:
 
 class Look(NamedTuple):
     snapshot: Snapshot
-    decision: Actions
+    actions: Actions
     pool: PoolView
     queue: QueueView | None
 
@@ -75,7 +77,7 @@ class Autoscaler:
         self._launcher = Launcher(provider, site, ledger, self.state, self.purchaser, self.reporter)
         self._explainer, self._alerts = Explainer(request.name, log), Alerts(site, ledger, self.state, log)
         self._done_at: dict[str, float] = {}
-        self._others_cpus = 0
+        self._others_cpus = self._put_off_in_a_row = 0
         # How long the pool took to answer at the last look.
         self.look_took_s = 0.0
         self._cloud_problem: CloudError | None = None
@@ -108,9 +110,9 @@ class Autoscaler:
             self.purchaser.refresh(None if self._mode.once else MARKET_WAIT_S)
         look = self.look_after_nodes()
         self._books.stake_claim()  # After the renewals, which must not depend on it.
-        if look.decision.launches:
+        if look.actions.launches:
             look = self._launch_if_still_short(look)
-        refusal = self._launcher.error if look.decision.launches or time.time() < self._launcher.pause.until else None
+        refusal = self._launcher.error if look.actions.launches or time.time() < self._launcher.pause.until else None
         problem = self.purchaser.problem or look.pool.collector_problem or self._cloud_problem or refusal
         self._report(look, problem)
         return problem
@@ -150,16 +152,16 @@ class Autoscaler:
             hold=self._why_no_launch(),
         )
         now = time.time()
-        decision = decide(snapshot, now)
-        short = self._maintenance.renew(pool.nodes, decision.renew, now)
+        actions = decide(snapshot, now)
+        short = self._maintenance.renew(pool.nodes, actions.renew, now)
         self._alerts.has_run_out_of_money |= bool(short)
-        self._maintenance.drain(pool.nodes, decision.drain | short)
-        self._maintenance.unreserve(pool.nodes, decision.unreserve)
-        self.state.remember(memory, decision.memory)
+        self._maintenance.drain(pool.nodes, actions.drain | short)
+        self._maintenance.unreserve(pool.nodes, actions.unreserve)
+        self.state.remember(memory, actions.memory)
         self._see_off([lease for lease in ended if (lease.annex, lease.user) == (self._annex, self._site.user)])
-        if predictions.has_recovered(memory, decision.memory):
+        if predictions.has_recovered(memory, actions.memory) and not self._launcher.error:
             self._alerts.clear(alerts.LAUNCHES_FAIL)
-        return Look(snapshot, decision, pool, queue)
+        return Look(snapshot, actions, pool, queue)
 
     def _ask_the_cloud(self, reads_hold: bool) -> None:
         """If it fails, nodes are renewed by the last listing and the ledger."""
@@ -196,24 +198,26 @@ class Autoscaler:
         with self._books.turn():
             time.sleep(SECOND_SNAPSHOT_S)
             second = self.look_after_nodes(lists=True)
-            decision, prospects = second.decision, second.snapshot.prospects
+            actions, prospects = second.actions, second.snapshot.prospects
             if not prospects:
                 return second
-            if decision.lacking < first.decision.lacking:
-                self._launcher.put_off(decision)
+            is_put_off = actions.lacking < first.actions.lacking and self._put_off_in_a_row < MOST_PUT_OFF
+            self._put_off_in_a_row = self._put_off_in_a_row + 1 if is_put_off else 0
+            if is_put_off:
+                self._launcher.put_off(actions)
             elif self._mode.dry_run:
-                self._launcher.describe(decision, prospects)
+                self._launcher.describe(actions, prospects)
             else:
-                self._launcher.launch(decision, prospects)
+                self._launcher.launch(actions, prospects)
         return second
 
     def _report(self, look: Look, problem: AnnexError | None) -> None:
-        now, decision, queue = time.time(), look.decision, look.queue
-        why = sum(decision.why, Counter[str]())
+        now, actions, queue = time.time(), look.actions, look.queue
+        why = sum(actions.why, Counter[str]())
         with self._ledger.db.transaction():
             self.state.update(looked_at=now, problem=str(problem or ""))
             if queue or self.purchaser.is_ready:  # Until then peers wait for its first bids.
-                self.state.set_bids(decision.bids, now if queue else 0)
+                self.state.set_bids(actions.bids, now if queue else 0)
         for each in queue.problems if queue else ():
             self.reporter.say(f"{each}.", once=True)
         if queue:
@@ -223,7 +227,7 @@ class Autoscaler:
         if self._mode.dry_run:
             return
         if queue:
-            self._explainer.explain(queue, decision.why, decision.bids, look.pool.schedds, wait=self._mode.once)
+            self._explainer.explain(queue, actions.why, actions.bids, look.pool.schedds, wait=self._mode.once)
         if self.purchaser.stock and self._is_due("sweeper", SWEEPER_PERIOD_S):
             self._alerts.check_sweeper(self._provider)
         self._alerts.check_launches(why, [self._launcher.lasting_error, self.purchaser.problem])

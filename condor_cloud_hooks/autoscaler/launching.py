@@ -45,22 +45,22 @@ class Launcher:
         may_yet_pass = self.error and refusals.passes_by_itself(self.error) and self.pause.in_a_row < PASSING_REFUSALS
         return None if may_yet_pass else self.error
 
-    def describe(self, decision: Actions, prospects: Prospects) -> None:
-        for planned in decision.launches:
+    def describe(self, actions: Actions, prospects: Prospects) -> None:
+        for planned in actions.launches:
             self._reporter.say(f"Would launch {_terms(planned, self._purchaser.order(planned, prospects))}.")
 
-    def put_off(self, decision: Actions) -> None:
-        for planned in decision.launches:
-            _correct(decision.why, planned, 0, NEXT_PASS)
+    def put_off(self, actions: Actions) -> None:
+        for planned in actions.launches:
+            _correct(actions.why, planned, 0, NEXT_PASS)
 
-    def launch(self, decision: Actions, prospects: Prospects) -> None:
-        """Correct the decision's reasons by what does not start."""
+    def launch(self, actions: Actions, prospects: Prospects) -> None:
+        """Correct the jobs' reasons by what does not start."""
         self.error, stopped, began = None, "", time.monotonic()
-        for number, planned in enumerate(decision.launches):
+        for number, planned in enumerate(actions.launches):
             if not stopped and time.monotonic() > began + LONGEST_ROUND_S:
                 stopped = NEXT_PASS
             started, reason = (0, stopped) if stopped else self._launch_one(planned, prospects, is_first=not number)
-            _correct(decision.why, planned, started, reason)
+            _correct(actions.why, planned, started, reason)
             stopped = stopped or (reason if self.error else holds.reason(self._state.health().hold, self._state.annex))
 
     def _launch_one(self, planned: PlannedLaunch, prospects: Prospects, is_first: bool) -> tuple[int, str]:

@@ -227,3 +227,11 @@ def test_restarted_autoscaler_keeps_its_nodes_while_it_may_not_launch(cloud, poo
     pool.submit("true", ANNEX)
     done = cloud.cli(options)
     assert ("Renewing 1 busy node" in done.stdout, "without the sweeper" in done.stderr) == (True, True)
+
+
+def test_queue_that_keeps_shrinking_is_still_bought_for(cloud, pool):
+    pool.submit("true", ANNEX, "queue 2000")
+    pool.head.run("setsid sh -c 'for n in $(seq 1999); do condor_rm 1.$n; sleep 0.2; done' > /dev/null 2>&1 &")
+    start_under_master(cloud, f"--image {cloud.register_image(None)} {SMALL} --max-instances 1")
+    wait_for("the launch", lambda: launched(cloud), 200)
+    assert pool.head.attempt("pgrep -f '[s]eq 1999'").returncode == 0
