@@ -152,8 +152,14 @@ def _rooms(pool: PoolView, stock: Stock, expected: ExpectedAds, groups: Sequence
     def room(name: str, slot: Any, node: Node | None) -> Room:
         is_static = slot.get("PartitionableSlot") is not True
         reserved = node.awaited if node and not is_static else ()
+        of_another = bool(node and not node.is_ours)
         return Room(
-            name, nodes.size_of(slot), lambda index: slot_ads.matches(groups[index].ad, slot), reserved, is_static
+            name,
+            nodes.size_of(slot),
+            lambda index: slot_ads.matches(groups[index].ad, slot),
+            reserved,
+            is_static,
+            of_another,
         )
 
     for slot in pool.other_slots:

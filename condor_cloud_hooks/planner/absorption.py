@@ -40,6 +40,8 @@ def absorb(demands: Sequence[Demand], rooms: Sequence[Room], last: Collection[in
         for size, count in room.reserved:
             for index in by_size[size[:3]]:
                 count -= take(at, index, count)
+            if room.keeps_reserved:
+                sizes[at] = sizes[at].less(size, count)
     smallest_first = sorted(range(len(rooms)), key=lambda at: hardest_first(sizes[at]), reverse=True)
     for index in in_order:
         smallest_first = [at for at in smallest_first if sizes[at].cpus > 0]

@@ -80,6 +80,8 @@ class Room:
     reserved: tuple[tuple[Size, int], ...] = ()
     # A static slot takes one job, however small.
     is_static: bool = False
+    # Whether the jobs that it waits for may be missing from the demands, as on another annex's node.
+    keeps_reserved: bool = False
 
 
 @dataclass(frozen=True)

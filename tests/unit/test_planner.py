@@ -113,6 +113,14 @@ def test_rooms_take_what_they_were_bought_for_first():
     assert absorb([large, small], rooms) == ([0, 0], {"four": {1: 2}, "three": {0: 1}})
 
 
+def test_room_can_be_kept_for_jobs_that_are_not_among_the_demands():
+    reserved = ((Size(3, 128, 1, 0), 1),)
+    rooms = [
+        Room("a", Size(4, 9999, 1, 0), lambda index: True, reserved, keeps_reserved=each) for each in (True, False)
+    ]
+    assert [absorb([job(count=4)], [room]).left for room in rooms] == [[3], [0]]
+
+
 def test_static_slot_takes_one_job_and_a_job_that_fills_its_slot_takes_it_all():
     static, whole = (Room("a", Size(4, 9999, 0, 0), lambda index: True, is_static=each) for each in (True, False))
     greedy = Demand(Size(1, 4096, 0, 0), 2, fills_slot=True)

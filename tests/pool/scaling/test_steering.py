@@ -35,6 +35,7 @@ def test_cheaper_annex_serves_a_job_though_it_waits_longer_and_gpus_are_for_gpu_
     assert by_annex(cloud) == {("burst", "m5.large")}
     pool.submit("true", ANNEX, "request_gpus = 1", "request_cpus = 4")
     too_big = pool.submit("true", ANNEX, "request_memory = 9000", "request_cpus = 2", '+TargetAnnexName = "gpu"')
+    wait_for("the GPU node", lambda: launched(cloud)["g4dn.xlarge"])
     pool.submit("true", ANNEX, "queue 2", user="bob")
     wait_for("the others", lambda: len(by_annex(cloud)) == 3)
     assert launched(cloud) == {"m5.large": 4, "r5.large": 1, "g4dn.xlarge": 1}
