@@ -162,6 +162,9 @@ def _rooms(pool: PoolView, stock: Stock, expected: ExpectedAds, groups: Sequence
             of_another,
         )
 
+    def is_of_user(user: str, index: int) -> bool:
+        return text(groups[index].ad, "User") == user
+
     for slot in pool.other_slots:
         if slot.get("State") == "Unclaimed":
             slot_ads.as_if_open(slot)
@@ -171,6 +174,10 @@ def _rooms(pool: PoolView, stock: Stock, expected: ExpectedAds, groups: Sequence
             if slot.get("State") == "Unclaimed":
                 slot_ads.as_if_open(slot)
                 yield room(node.id, slot, node)
+        for claim in pool.unused_claims.get(node.id, ()):  # Its job is still idle for a moment.
+            yield Room(
+                node.id, nodes.size_of(claim), functools.partial(is_of_user, text(claim, "RemoteUser")), is_static=True
+            )
         if not (node.has_ad or node.busy or node.draining):
             yield from (room(node.id, slot, node) for slot in _slots_to_come(node, stock, expected))
 

@@ -23,6 +23,7 @@ from ..pool import access_points, schedds, slots
 from ..pool.classads import text
 from ..pool.schedds import RunningJobs, Schedd
 from ..pool.site import Site
+from ..pool.slot_ads import RESOURCES
 from ..pool.slots import INSTANCE_ID, OF_A_NODE
 from . import nodes, predictions
 from .catalog import Catalog
@@ -33,7 +34,7 @@ PRESUMED_BOOTING_S = 180
 CONSOLES_AT_ONCE = 3
 _FREE_OR_OURS = f'DynamicSlot =!= true && ({OF_A_NODE} || (State == "Unclaimed" && Cpus > 0))'
 _CLAIMED = f'{OF_A_NODE} && State == "Claimed"'
-_OF_A_CLAIM = (INSTANCE_ID, "Name", "GlobalJobId", "Cpus", "Memory", "GPUs", "LastHeardFrom", "ClassAdLifetime")
+_OF_A_CLAIM = (INSTANCE_ID, "Name", "GlobalJobId", "RemoteUser", *RESOURCES, "LastHeardFrom", "ClassAdLifetime")
 _NODE_OF_SLOT = re.compile(rf"(?:^|@)({INSTANCE_ID_PATTERN})[.@]")
 
 
@@ -43,6 +44,8 @@ class PoolView:
     # The fresh ads of the nodes, by id, and of the pool's other free slots. Dynamic slots are left out.
     node_slots: Mapping[str, list[Any]]
     other_slots: list[Any]
+    # By the node's id, the claimed slots in which no schedd runs a job yet.
+    unused_claims: Mapping[str, list[Any]]
     schedds: list[Schedd]
     running: RunningJobs
     collector_problem: CondorError | None
@@ -96,9 +99,11 @@ class NodeObserver:
             for id, each in instances.items()
             if each.alive
         ]
+        in_use = {text(job, "RemoteHost") for jobs in jobs_of.values() for job in jobs}
+        unused = {id: [each for each in own if text(each, "Name") not in in_use] for id, own in claims_of.items()}
         known = instances.keys() | self._listed.keys()
         others = [ad for ad in ads if text(ad, INSTANCE_ID) not in known]
-        return PoolView([*seen, *self._presumed(now)], node_slots, others, found, running, problem)
+        return PoolView([*seen, *self._presumed(now)], node_slots, others, unused, found, running, problem)
 
     def ended(self, memory: AutoscalerMemory) -> list[Lease]:
         """The leases of the watched nodes that have ended since the last look."""

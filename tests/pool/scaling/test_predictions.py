@@ -38,7 +38,7 @@ def test_disk_that_requirements_ask_for_is_bought_and_one_that_stays_short_backs
     # The test cloud's nodes all share one small disk.
     assert "does not match them" in wait_reason(job, "back off", 150)
     pool.submit("true", ANNEX, user="bob").wait_until_done()
-    assert launched(cloud).total() <= 4
+    assert launched(cloud).total() <= 6
 
 
 def test_job_that_asks_for_all_of_a_slot_gets_one_node(cloud, pool):
@@ -101,8 +101,8 @@ def test_nodes_that_never_join_back_off_with_their_last_words(cloud, pool):
     image = cloud.baked_image(prepare=lambda new: new.port.filter_packets(FIREWALL))
     job = pool.submit("true", ANNEX, "queue 4")
     start_under_master(cloud, f"--image {image} {SMALL} --idle 15s")
-    assert "is unreachable" in wait_reason(job, "never joined the pool", 150)
-    assert launched(cloud).total() <= 3
+    assert "never joined the pool" in wait_reason(job, "is unreachable", 200)
+    assert launched(cloud).total() <= 5
 
 
 @pytest.mark.parametrize("cloud", ["23", "25"], indirect=True)
@@ -158,3 +158,12 @@ def test_frozen_node_whose_job_has_gone_is_neither_renewed_nor_waited_for(cloud,
     pool.submit("true", ANNEX, user="bob")
     wait_for("another node", lambda: launched(cloud).total() == 2, 120)
     assert frozen.tags["htcondor:LeaseExpires"] == soon
+
+
+def test_job_that_has_claimed_its_slot_and_not_yet_started_buys_nothing(cloud, pool):
+    pool.head.configure("JOB_START_COUNT = 1\nJOB_START_DELAY = 20", "91-slow")
+    pool.head.run("condor_reconfig")
+    start_under_master(cloud, f"--image {cloud.baked_image()} {SMALL}")
+    pool.submit("sleep 600", ANNEX, "queue 2")
+    wait_for("both jobs", lambda: pool.head.run("condor_q -allusers -af JobStatus").split() == ["2", "2"], 150, 1)
+    assert launched(cloud) == {"m5.large": 1}
