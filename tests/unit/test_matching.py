@@ -1,18 +1,23 @@
 """Jobs against the ads that nodes are expected to have, before and after a real one has been seen."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import classad2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_cloud_hooks.autoscaler import expected_ads
+from condor_cloud_hooks.autoscaler import expected_ads, rooms
 from condor_cloud_hooks.autoscaler.expected_ads import ExpectedAds
 from condor_cloud_hooks.autoscaler.matching import Matcher
+from condor_cloud_hooks.autoscaler.node_observer import PoolView
+from condor_cloud_hooks.autoscaler.nodes import Node
 from condor_cloud_hooks.autoscaler.snapshot import Mismatch
 from condor_cloud_hooks.clouds.request import Request
 from condor_cloud_hooks.ledger.autoscaler_rows import LearnedAd
+from condor_cloud_hooks.planner.absorption import absorb
+from condor_cloud_hooks.planner.model import Demand, Launch, Size
 from condor_cloud_hooks.pool import clauses
 from condor_cloud_hooks.pool.jobs import JobGroup
 from tests.unit.model_pool import ALL, CATALOG
@@ -82,7 +87,7 @@ def test_learned_ad_keeps_nothing_of_its_one_node():
 def test_memory_and_disk_that_the_image_keeps_hold_for_every_type():
     learned = matcher(seen_at=NOW, planned_disk_mib=21 * 1024)
     assert match(matcher(), RequestMemory=6000).types - match(learned, RequestMemory=6000).types == {"m2"}
-    launch = type("Launch", (), {"candidate": CATALOG.by_type["m8"], "disk_mib": 0})
+    launch = Launch(CATALOG.by_type["m8"], 1, {}, 0)
     assert learned.expected.catalog.offer_for(launch).disk_gib == 10 + 20
 
 
@@ -96,6 +101,14 @@ def test_gpus_of_a_family_are_learned_and_other_families_are_tried():
     found = [match(seen, clause, RequestGpus=1, RequireGPUs=f"Capability > {least}") for least in (7, 8)]
     assert [(each.types, each.untried_types) for each in found] == [({"g4"}, {"g16"}), (set(), {"g16"})]
     assert "1a" not in learned["g4"].text
+
+
+def test_claim_without_a_job_is_room_for_one_job_of_its_user():
+    claim = {"RemoteUser": "alice@pool", "Cpus": 2, "Memory": 256, "Disk": 4096}
+    view = PoolView([Node(SimpleNamespace(id="i-1"), has_ad=True)], {}, [], {"i-1": [claim]}, [], None, None)
+    groups = [JobGroup({"User": user}, 2) for user in ("bob@pool", "alice@pool")]
+    found = list(rooms.of_pool(view, None, None, groups))
+    assert absorb([Demand(Size(1, 128, 0, 1), 2)] * 2, found).left == [2, 1]
 
 
 def test_requirement_on_disk_sizes_the_disk():

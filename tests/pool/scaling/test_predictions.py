@@ -158,12 +158,3 @@ def test_frozen_node_whose_job_has_gone_is_neither_renewed_nor_waited_for(cloud,
     pool.submit("true", ANNEX, user="bob")
     wait_for("another node", lambda: launched(cloud).total() == 2, 120)
     assert frozen.tags["htcondor:LeaseExpires"] == soon
-
-
-def test_job_that_has_claimed_its_slot_and_not_yet_started_buys_nothing(cloud, pool):
-    pool.head.configure("JOB_START_COUNT = 1\nJOB_START_DELAY = 20", "91-slow")
-    pool.head.run("condor_reconfig")
-    start_under_master(cloud, f"--image {cloud.baked_image()} {SMALL}")
-    pool.submit("sleep 600", ANNEX, "queue 2")
-    wait_for("both jobs", lambda: pool.head.run("condor_q -allusers -af JobStatus").split() == ["2", "2"], 150, 1)
-    assert launched(cloud) == {"m5.large": 1}
