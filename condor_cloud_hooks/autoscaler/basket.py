@@ -4,8 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from ..ledger.autoscaler_rows import Purpose
 from ..ledger.funds import ROUNDING
 from ..planner import planner
@@ -55,7 +53,7 @@ class Basket:
         match, catalog = self.match(index), self._catalog
         copies = catalog.copies(match.packed_size, self.allowed(index, types))
         within = (catalog.prices <= limits.hourly_cost) & (catalog.real_cpus <= limits.cpus)
-        jobs = np.minimum(copies, 1 if match.fills_slot else count) * within
+        jobs = copies.clip(max=1 if match.fills_slot else count) * within
         best, each = catalog.candidates[int(jobs.argmax())], int(jobs.max())
         return self._with_least_disk(Launch(best, 1, {index: each}, each * match.size.disk_mib)) if each else None
 

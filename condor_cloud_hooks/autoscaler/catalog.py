@@ -76,7 +76,8 @@ class Catalog:
         copies = self.copies(size, types)
         if not copies.any():
             return None
-        costs = np.where(copies > 0, self.prices * np.ceil(jobs / np.maximum(copies, 1)), math.inf)
+        nodes: Array = -(-jobs // copies.clip(min=1))
+        costs: Array = np.where(copies > 0, self.prices * nodes, math.inf)
         return self.candidates[int(costs.argmin())], float(costs.min()) / jobs
 
     def offer_for(self, launch: Launch) -> Offer:
