@@ -55,6 +55,7 @@ def describe_autoscaler(name: str, summary: dict[str, Any]) -> str:
         f"{', and ' + summary['hold'] if is_dead else ''} until `condor_cloud resume {name}`" if summary["hold"] else ""
     )
     lines = [f"Autoscaler {name}: {state}{' (it has stopped, or hangs)' * is_dead}{held}; last looked {looked}"]
+    lines += ["  As of then:"] * bool(is_dead and (summary["problem"] or summary["waiting"]))
     lines += [f"  It cannot launch: {summary['problem']}"] * bool(summary["problem"])
     lines += [f"  {count} job(s) wait: {reason}" for reason, count in summary["waiting"].items()]
     return "\n".join(map(printable, lines))
