@@ -67,8 +67,7 @@ class Basket:
         return _over(limits or self.limits, launches, purchases) or self._money_obstacle(purchases)
 
     def add(self, launch: Launch, purpose: Purpose = Purpose.WORK) -> None:
-        lease_s = max(self._purse.usual_lease_s, *(self._jobs[index].shortest_lease_s for index in launch.jobs))
-        self.launches.append(PlannedLaunch(launch, self._purchase(launch), lease_s, purpose))
+        self.launches.append(PlannedLaunch(launch, self._purchase(launch), self._lease_s(launch), purpose))
         self.hold_room_for(launch)
 
     def hold_room_for(self, launch: Launch) -> None:
@@ -126,8 +125,7 @@ class Basket:
         """A guess must not keep a small budget from running anything. One node's jobs then show how long they take."""
         if self.launches or self._purse.nodes or not all(self._jobs[index].expected.is_guess for index in launch.jobs):
             return False
-        lease_s = max(self._purse.usual_lease_s, *(self._jobs[index].shortest_lease_s for index in launch.jobs))
-        trial = self._purchase(launch)._replace(needed_for_s=lease_s)
+        trial = self._purchase(launch)._replace(needed_for_s=self._lease_s(launch))
         return not (_over(self.limits, [launch], [trial]) or self._money_obstacle([trial]))
 
     def _plan(self, counts: Mapping[int, int]) -> Plan:
@@ -192,6 +190,9 @@ class Basket:
         offer, longest = self._catalog.offer_for(launch), max(launch.jobs, key=self._needed_for_s)
         prices = (launch.count * (offer.price or 0), launch.count * (offer.highest_price or 0))
         return Purchase(*prices, self._needed_for_s(longest), self._jobs[longest].owner)
+
+    def _lease_s(self, launch: Launch) -> float:
+        return max(self._purse.usual_lease_s, *(self._jobs[index].shortest_lease_s for index in launch.jobs))
 
     def _needed_for_s(self, index: int) -> float:
         jobs = self._jobs[index]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..ledger.autoscaler_rows import AutoscalerMemory, WatchedNode
+from ..ledger.autoscaler_rows import AutoscalerMemory
 from . import bidding, brakes, predictions, renewal, watching
 from .basket import INSTANCES_REACHED, LIMITS_REACHED, Basket
 from .buying import Buyer
@@ -44,7 +44,7 @@ class _Scaling:
 
     def decide(self, upkeep: Actions) -> Actions:
         snapshot, selection, memory, now = self._snapshot, self._selection, self._memory, self._now
-        self._held_back |= selection.keep_within_allowances(self._ours)
+        self._held_back |= selection.keep_within_allowances()
         selection.keep_within_caps()
         startable = list(selection.left)
         taken = selection.leave_to_rooms(snapshot.nodes, now)
@@ -88,8 +88,8 @@ class _Scaling:
         """Fill the basket, and return the nodes that should give way to what does not fit the limits."""
         selection, memory, now = self._selection, self._memory, self._now
         buyer = Buyer(self._jobs, list(selection.left), trials, self._basket, self._most)
-        watched = ((node, memory.nodes.get(node.id, WatchedNode(node.id))) for node in self._ours)
-        self._basket, starved = buyer.buy([(node, watching.is_booting(node, each, now)) for node, each in watched])
+        nodes = [(node, watching.is_booting(node, memory.watched(node.id), now)) for node in self._ours]
+        self._basket, starved = buyer.buy(nodes)
         over_limits: dict[str, dict[int, tuple[int, frozenset[str]]]] = {}
         for index in selection.wanting():
             for reason, count in (+self._basket.unplaced[index]).items():

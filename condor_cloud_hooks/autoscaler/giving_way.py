@@ -17,7 +17,7 @@ SOON_S = 30 * 60
 
 def could_take(node: Node, match: Match, is_booting: bool) -> bool:
     """Whether such a job would find room there without a new node, when its turn comes."""
-    if node.draining or node.instance.type not in match.types | match.untried_types:
+    if node.draining or node.instance.type not in match.possible_types:
         return False
     return is_booting or not node.has_ad or bool(match.size._replace(disk_mib=0).copies_in(node.next_room))
 

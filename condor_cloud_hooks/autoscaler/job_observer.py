@@ -9,7 +9,7 @@ from typing import Any
 from ..clouds.provider import Provider
 from ..clouds.request import Request
 from ..ledger import files
-from ..ledger.allowances import Allowances
+from ..ledger.allowances import Allowances, price_per_cpu
 from ..ledger.autoscaler_rows import AutoscalerMemory, LearnedAd
 from ..ledger.autoscaler_state import AutoscalerState
 from ..ledger.ledger import Ledger
@@ -68,7 +68,7 @@ class JobObserver:
             self._cap_settings, self._cap_settings_at = CapSettings(), time.monotonic()
         caps, times = Caps(self._cap_settings, answering), RunTimes(ledger.db)
         jobs = [self._waiting_jobs(group, matcher, caps, times, now) for group in found.groups]
-        funds = ledger.funds(name, now)
+        funds, allowances = ledger.funds(name, now), Allowances(ledger, name, now)
         as_if_empty = functools.cache(lambda id: [slot_ads.as_if_empty(slot) for slot in pool.node_slots[id]])
         prospects = Prospects(
             jobs,
@@ -79,7 +79,8 @@ class JobObserver:
             peers=list(self._peers(now)),
             funds=funds,
             needs=needs.of_nodes(ledger, name, now) if funds.left else [],
-            allowances=Allowances(ledger, name, now),
+            allowances=allowances,
+            price_per_cpu=price_per_cpu(ledger.open_leases(name)) if allowances.budgets else 0,
         )
         problems = [pool.running.problems[each.name] for each in pool.schedds if each not in answering]
         return QueueView(prospects, found.groups, young_after, more, [*problems, *found.problems])
@@ -112,10 +113,8 @@ class JobObserver:
         newest = {node.instance.type: node for node in sorted(same_image, key=lambda node: node.instance.launched_at)}
         for name, node in newest.items():
             largest = max(pool.node_slots[node.id], key=lambda slot: nodes.size_of(slot, "TotalSlot")[:3])
-            ad, before = (
-                expected_ads.to_remember(largest, stock.catalog.disk_for_jobs_mib(node.instance)),
-                learned.get(name),
-            )
+            ad = expected_ads.to_remember(largest, stock.catalog.disk_for_jobs_mib(node.instance))
+            before = learned.get(name)
             if not before or ad != before.text or now > before.seen_at + RELEARNED_AFTER_S:
                 learned.pop(name, None)
                 learned[name] = LearnedAd(ad, now)

@@ -66,11 +66,8 @@ class Launcher:
     def _launch_one(self, planned: PlannedLaunch, prospects: Prospects, is_first: bool) -> tuple[int, str]:
         """Return how many nodes started, and why not more."""
         assert self._purchaser.stock
-        order, image_key, began = (
-            self._purchaser.order(planned, prospects),
-            self._purchaser.stock.image_key,
-            time.time(),
-        )
+        order = self._purchaser.order(planned, prospects)
+        image_key, began = self._purchaser.stock.image_key, time.time()
         ids: Sequence[str] = ()
         errors: Sequence[AnnexError]
         try:
@@ -79,12 +76,8 @@ class Launcher:
                 self._provider.require_sweeper()
             self._reporter.say(f"Launching {_terms(planned, order)}.")
             outcome = create.launch(self._provider, self._site, order, self._ledger)
-            ids, errors, shortfall, was_raised = (
-                list(outcome.started.types),
-                outcome.started.errors,
-                outcome.shortfall,
-                False,
-            )
+            ids = list(outcome.started.types)
+            errors, shortfall, was_raised = outcome.started.errors, outcome.shortfall, False
         except OverBudget as error:  # A manual launch came in between.
             self._reporter.say(f"Not launched: {error}.")
             return 0, str(error)

@@ -15,7 +15,7 @@ from ..planner import fit, planner
 from ..planner.model import Size
 from ..pool import clauses
 from ..pool.jobs import JobGroup
-from ..pool.slot_ads import matches
+from ..pool.slot_ads import admits_owner, matches
 from .expected_ads import ExpectedAds
 from .snapshot import Match, Mismatch
 
@@ -50,10 +50,9 @@ class Matcher:
 
     def not_ours(self, job: Any) -> Mismatch | None:
         tags = self.expected.tags
-        owners = tags.get(Tag.OWNERS, "").split(",")
         if job.get("TargetAnnexName") not in (None, tags[Tag.NAME]):
             return Mismatch("they name another annex", Prospect.NOT_ITS_OWN)
-        if any(owners) and job.get("Owner") not in owners and job.get("User") not in owners:
+        if not admits_owner(tags.get(Tag.OWNERS, ""), job):
             return Mismatch("the annex does not admit their owner", Prospect.NOT_ITS_OWN)
         if self._constraint.eval(job) is not True:
             return Mismatch("they do not meet the autoscaler's --constraint", Prospect.NOT_ITS_OWN)
@@ -71,7 +70,7 @@ class Matcher:
         sure, untried, doubts = self._types_for(job, frozenset(self._names[enough.all(axis=1)].tolist()))
         if not sure | untried:
             return NO_MATCH
-        if not size.gpus and all(self._catalog.market.types[name].gpus for name in sure | untried):
+        if not size.gpus and not self._catalog.without_gpus(sure | untried):
             return Mismatch("only GPU types fit them, and those are bought only for jobs with request_gpus")
         alone = own_size is None or self.expected.is_static
         packed = Size(1, MEMORY_STEP_MIB, size.gpus, size.disk_mib) if alone else size

@@ -128,9 +128,8 @@ class NodeObserver:
             )
         )
         leases = self._ledger.leases(failing)
-        return {id: self._complaint(id) or leases[id].end_reason for id in list(leases)[:CONSOLES_AT_ONCE]} | {
-            id: lease.end_reason for id, lease in list(leases.items())[CONSOLES_AT_ONCE:]
-        }
+        said = {id: self._complaint(id) for id in list(leases)[:CONSOLES_AT_ONCE]}
+        return {id: said.get(id) or lease.end_reason for id, lease in leases.items()}
 
     def _complaint(self, id: str) -> str:
         """The console's last message, but for that of the idle timeout, which every such node has."""

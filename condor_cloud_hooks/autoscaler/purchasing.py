@@ -106,7 +106,7 @@ class Purchaser:
         )
 
     def _load(self) -> None:
-        self._due_at, stock = time.monotonic() + RETRY_S, self.stock
+        stock = self.stock
         try:
             if not stock or time.monotonic() > stock.loaded_at + REFRESH_S:
                 self.stock = stock = load_stock(self._provider, self._site, self._request)

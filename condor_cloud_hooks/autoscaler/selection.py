@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..ledger.allowances import IdleJobs
-from ..ledger.autoscaler_rows import AutoscalerMemory, WatchedNode
+from ..ledger.autoscaler_rows import AutoscalerMemory
 from ..planner.absorption import absorb
 from ..planner.model import Demand, Room, Size
 from . import brakes, predictions, watching
@@ -47,24 +47,17 @@ class Selection:
     def wanting(self) -> list[int]:
         return [index for index, count in enumerate(self.left) if count]
 
-    def keep_within_allowances(self, nodes: Sequence[Node]) -> set[int]:
+    def keep_within_allowances(self) -> set[int]:
         """Set aside the jobs that their owner's or group's budget would not let start, and return which."""
-        allowances, catalog, wanting, barred = (
-            self._prospects.allowances,
-            self._prospects.catalog,
-            self.wanting(),
-            set[int](),
-        )
+        allowances, catalog = self._prospects.allowances, self._prospects.catalog
         if not (allowances and allowances.budgets):
-            return barred
-        # A job may start on any node, so the dearest counts.
-        per_cpu_of_each = (catalog.price(node.instance) / node.instance.cpus for node in nodes if node.instance.cpus)
-        per_cpu_now = max(filter(math.isfinite, per_cpu_of_each), default=0)
+            return set()
+        wanting, barred = self.wanting(), set()
         idle = []
         for index in wanting:
             jobs, match = self._jobs[index], self.matches[index]
-            cheapest = catalog.cheapest(match.packed_size, match.types | match.untried_types)
-            per_cpu = max(per_cpu_now, cheapest[0].price / cheapest[0].cpus if cheapest else 0)
+            cheapest = catalog.cheapest(match.packed_size, match.possible_types)
+            per_cpu = max(self._prospects.price_per_cpu, cheapest[0].price / cheapest[0].cpus if cheapest else 0)
             price = PRICE_MARGIN * per_cpu * match.size.cpus
             idle.append(IdleJobs(jobs.owner, jobs.acct_group, self.left[index], price, jobs.expected))
         for index, (count, tightest) in zip(wanting, allowances.admit(idle), strict=True):
@@ -106,22 +99,19 @@ class Selection:
 
     def leave_to_rooms(self, nodes: Sequence[Node], now: float) -> dict[str, Counter[int]]:
         """Set aside the jobs that free or booting slots will take, and return which jobs each room takes."""
-        watched = {node.id: self._memory.nodes.get(node.id, WatchedNode(node.id)) for node in nodes}
-        not_free = {node.id for node in nodes if not watching.counts_as_free(node, watched[node.id], now)}
-        booting = {node.id for node in nodes if watching.is_booting(node, watched[node.id], now)}
-        left, taken = list(self.left), self._as_predicted(booting)
+        watched = self._memory.watched
+        not_free = {node.id for node in nodes if not watching.counts_as_free(node, watched(node.id), now)}
+        booting = {node.id for node in nodes if watching.is_booting(node, watched(node.id), now)}
+        taken = self._leave_as_predicted(booting)
         rooms = []
         for room in self._prospects.rooms:
             if room.name not in not_free:
                 rooms += self._rest_of(room, taken[room.name]) if room.name in taken else [room]
-        for counts in taken.values():
-            for index, count in counts.items():
-                left[index] -= count
         demands = [
             Demand(match.size, count, fills_slot=match.fills_slot)
             if (match := self.matches.get(index))
             else Demand(_NOTHING, 0)
-            for index, count in enumerate(left)
+            for index, count in enumerate(self.left)
         ]
         absorption = absorb(demands, rooms, self._braked)
         for name, counts in absorption.taken.items():
@@ -130,18 +120,19 @@ class Selection:
             self.set_aside(index, ABSORBED, self.left[index] - count)
         return taken
 
-    def _as_predicted(self, booting: set[str]) -> defaultdict[str, Counter[int]]:
+    def _leave_as_predicted(self, booting: set[str]) -> defaultdict[str, Counter[int]]:
         """A booting node takes the jobs that it was bought for, whatever its ad is guessed to be."""
-        left, of_kind = list(self.left), defaultdict(list)
+        of_kind = defaultdict(list)
         taken: defaultdict[str, Counter[int]] = defaultdict(Counter)
         for index in self.wanting():
             of_kind[self._jobs[index].kind].append(index)
         for each in predictions.pending(self._memory):
             places = each.jobs if each.node in booting else 0
             for index in of_kind[each.kind]:
-                if count := min(places, left[index]):
+                if count := min(places, self.left[index]):
                     taken[each.node][index] += count
-                    left[index], places = left[index] - count, places - count
+                    self.set_aside(index, ABSORBED, count)
+                    places -= count
         return taken
 
     def _rest_of(self, room: Room, counts: Counter[int]) -> list[Room]:

@@ -47,6 +47,10 @@ class Match(NamedTuple):
     # A request that refers to the slot is taken to be for all of it.
     fills_slot: bool = False
 
+    @property
+    def possible_types(self) -> frozenset[str]:
+        return self.types | self.untried_types
+
 
 class Mismatch(NamedTuple):
     reason: str
@@ -99,6 +103,8 @@ class Prospects:
     funds: Funds = field(default_factory=lambda: Funds({}))
     needs: Sequence[NodeNeed] = ()
     allowances: Allowances | None = None
+    # What the allowances are charged for a CPU on the nodes that run.
+    price_per_cpu: float = 0
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class Trials:
         match = self._basket.match(index)
         key = (match.types, match.untried_types, bool(match.size.gpus))
         if key not in self._offered:
-            offered = self._basket.allowed(index, match.types | match.untried_types).difference(self._cooling)
+            offered = self._basket.allowed(index, match.possible_types).difference(self._cooling)
             self._offered[key] = (offered - self._too_large) or offered
         return self._offered[key]
 
@@ -83,9 +83,7 @@ class Trials:
             return ""
         match, offered = self._basket.match(index), self.offered_types(index)
         if not offered:
-            cause = next(
-                each.cause for name, each in self._cooling.items() if name in match.types | match.untried_types
-            )
+            cause = next(each.cause for name, each in self._cooling.items() if name in match.possible_types)
             return f"{ALL_REFUSED}: {cause}"
         if brake := self._holding_back(index):
             if brake.until <= self._now or self._is_on_trial(index):

@@ -19,9 +19,8 @@ def watch(memory: AutoscalerMemory, snapshot: Snapshot, now: float) -> None:
     """Bring the records up to date."""
     listed = {node.id for node in snapshot.nodes}
     for node in snapshot.nodes:
-        before = memory.nodes.get(node.id) or WatchedNode(node.id)
         if not node.is_presumed:
-            memory.nodes[node.id] = _watched(before, node, snapshot.knows_ads, now)
+            memory.nodes[node.id] = _watched(memory.watched(node.id), node, snapshot.knows_ads, now)
     for id in snapshot.ended.keys() & memory.nodes.keys():
         before = memory.nodes[id]
         worked = before.worked or bool(snapshot.ended[id])

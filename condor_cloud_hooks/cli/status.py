@@ -11,7 +11,7 @@ from typing import Any
 from ..annex import NEVER, format_duration
 from ..clouds.errors import NoSettings
 from ..launcher.consoles import Consoles
-from ..launcher.status import Phase, Report, Row, report
+from ..launcher.status import Phase, Report, Row, phase_in_pool, report
 from ..ledger.autoscaler_state import AutoscalerState
 from ..ledger.ledger import Ledger
 from ..pool import autoscaler_ads, slots
@@ -31,11 +31,11 @@ def status(options: Namespace) -> None:
     connected = functools.cache(lambda: Consoles(connect(options, site)))
 
     def describe() -> list[Part]:
+        problems = autoscaler_findings.config_problems(site)
         try:
-            parts = _from_the_cloud(options, site, connected())
+            parts = _from_the_cloud(options, site, connected(), problems)
         except NoSettings as error:
             parts = _from_the_pool(options, error)
-        problems = autoscaler_findings.config_problems(site)
         return [*parts, *(Caution(f"the autoscaler {name}: {problem}") for name, problem in problems.items())]
 
     if options.watch:
@@ -44,7 +44,7 @@ def status(options: Namespace) -> None:
         show(*describe())
 
 
-def _from_the_cloud(options: Namespace, site: Site, consoles: Consoles) -> list[Part]:
+def _from_the_cloud(options: Namespace, site: Site, consoles: Consoles, config_problems: dict[str, str]) -> list[Part]:
     provider, user = consoles.provider, options.user or site.user
     ledger, ledger_problem = Ledger.open_or_stand_in(site)
     with contextlib.closing(ledger):
@@ -58,7 +58,7 @@ def _from_the_cloud(options: Namespace, site: Site, consoles: Consoles) -> list[
             "annexes": {name: {"cost": each.cost, **each.standing.as_json()} for name, each in found.money.items()},
             "autoscalers": scaled,
             "collector_problem": found.collector_problem,
-            "config_problems": autoscaler_findings.config_problems(site),
+            "config_problems": config_problems,
         }
         return [json.dumps(answer), *problems]
     what = f"annex {options.name}" if options.name else "annex"
@@ -89,9 +89,8 @@ def _from_the_pool(options: Namespace, no_settings: NoSettings) -> list[Part]:
 
 
 def _pool_cells(id: str, node: slots.PoolNode) -> tuple[str, ...]:
-    state = Phase.DRAINING if not node.is_open else Phase.BUSY if node.idle_since is None else Phase.IDLE
     lease = format_duration(node.lease_end - time.time() if node.lease_end else NEVER)
-    return id, state if node.state else Phase.BOOTING, str(node.jobs), lease, node.reason
+    return id, phase_in_pool(node), str(node.jobs), lease, node.reason
 
 
 def _annexes(found: Report, scaled: dict[str, dict[str, Any]]) -> list[Part]:

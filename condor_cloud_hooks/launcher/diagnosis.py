@@ -64,7 +64,7 @@ def _no_such_annex(target: str, known: Collection[str]) -> str:
 
 def _verdict(job: Any, slot: Any) -> str:
     owners, runtime_s = text(slot, "AnnexOwners"), number(job, "MaxRuntime", 0.0)
-    if owners and not {text(job, "Owner"), text(job, "User")} & set(owners.split(",")):
+    if not slot_ads.admits_owner(owners, job):
         return f"only for jobs of {owners}"
     if slot.get("AnnexState") != State.OPEN:
         return f"closed to new jobs ({text(slot, 'AnnexReason') or 'starting'})"

@@ -160,15 +160,21 @@ def _money(ledger: Ledger, name: str, rows: list[Row], in_ledger: Container[str]
     return AnnexMoney(cost, ever.is_bound or any(row.cost_is_upper_bound for row in rows), standing)
 
 
+def phase_in_pool(node: slots.PoolNode) -> Phase:
+    if not node.state:
+        return Phase.BOOTING
+    if not node.is_open:
+        return Phase.DRAINING
+    return Phase.BUSY if node.idle_since is None else Phase.IDLE
+
+
 def _phase(instance: Instance, node: slots.PoolNode | None, pool_known: bool, now: float) -> tuple[Phase, str]:
     if not instance.alive:
         if instance.exists:
             return Phase.ENDED, "stopped, and its disk is billed until the sweeper or `off` ends it"
         return Phase.ENDED, _END_REASONS.get(instance.end_cause, instance.end_message)
     if node and node.state:
-        if not node.is_open:
-            return Phase.DRAINING, node.reason
-        return Phase.BUSY if node.idle_since is None else Phase.IDLE, node.reason
+        return phase_in_pool(node), node.reason
     if not pool_known:
         return Phase.MISSING, "the collector does not answer"
     if now - instance.launched_at < BOOT_LIMIT_S:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..pool.classads import number, text
-from ..pool.jobs import accounting_group
+from ..pool.jobs import accounting_group, group_and_parents
 from . import runs
 from .budget import DAY_S, EACH, Budget, Scope, Span, Standing
 from .ledger import Ledger
@@ -114,10 +114,9 @@ class Allowances:
 
     def _allowances_of(self, owner: str, acct_group: str) -> list[Allowance]:
         """The allowances that a job draws on. A group's budget also covers the groups below it."""
-        parts = acct_group.split(".") if acct_group else []
         names = {
             Scope.OWNER: [owner, owner.partition("@")[0]],
-            Scope.GROUP: [".".join(parts[:kept]) for kept in range(len(parts), 0, -1)],
+            Scope.GROUP: group_and_parents(acct_group)[::-1],
         }
         found = []
         for scope, own in names.items():

@@ -111,5 +111,9 @@ class AutoscalerMemory:
     # By what it falls on, and that one's name.
     brakes: dict[tuple[str, str], Brake] = field(default_factory=dict)
 
+    def watched(self, id: str) -> WatchedNode:
+        """A blank record for a node that has none."""
+        return self.nodes.get(id) or WatchedNode(id)
+
     def copy(self) -> "AutoscalerMemory":
         return AutoscalerMemory(dict(self.nodes), dict(self.predictions), dict(self.brakes))

@@ -41,10 +41,6 @@ def plan(demands: Sequence[Demand], candidates: Sequence[Candidate], limits: Lim
     allowed = np.array([matching[types] for _, types in kinds]).T & (capacity[:, None] >= need[None]).all(axis=2)
     bounds = np.array(astuple(limits), dtype=float)
     usage = np.array([(1, each.cpus, each.price) for each in candidates])
-    if reached := [
-        name for name, room in zip(LIMIT_NAMES, (usage <= bounds + 1e-9).any(axis=0), strict=True) if not room
-    ]:
-        return Plan([], unplaced | {index: (left[index], f"{reached[0]} is reached") for index in wanted})
     usage = usage[:, np.isfinite(bounds)]
     price = np.array([candidate.price for candidate in candidates])
     kept = _undominated(capacity, price, allowed, usage)

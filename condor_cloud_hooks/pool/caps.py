@@ -12,7 +12,7 @@ import classad2
 from .. import condor
 from ..condor import CondorError
 from .classads import number, text
-from .jobs import accounting_group, concurrency_limits
+from .jobs import accounting_group, concurrency_limits, group_and_parents
 from .schedds import Schedd
 
 _WAIT_S = 10
@@ -85,9 +85,8 @@ class Caps:
 
     def _quotas(self, group: str, cpus: float) -> dict[str, float]:
         """The quotas of the group, and of those above it, that take no surplus."""
-        parts, accounts = group.split("."), self._settings.accounts
-        names = (".".join(parts[:kept]) for kept in range(1, len(parts) + 1))
-        chain = [name for name in names if accounts.get(name, {}).get("IsAccountingGroup") is True]
+        accounts = self._settings.accounts
+        chain = [name for name in group_and_parents(group) if accounts.get(name, {}).get("IsAccountingGroup") is True]
         if chain and text(accounts[chain[-1]], "SurplusPolicy") == "regroup":
             return {}
         quotas, fixed, share = {}, math.inf, 1.0

@@ -47,3 +47,9 @@ def accounting_group(ad: Any) -> str:
     """The job's group, in lower case. An AccountingGroup without an AcctGroup is GROUP.USER, or a name by itself."""
     whole = classads.text(ad, "AccountingGroup")
     return (classads.text(ad, "AcctGroup") or whole.rpartition(".")[0] or whole).lower()
+
+
+def group_and_parents(group: str) -> list[str]:
+    """An accounting group and those above it, from the top down."""
+    parts = group.split(".") if group else []
+    return [".".join(parts[:kept]) for kept in range(1, len(parts) + 1)]

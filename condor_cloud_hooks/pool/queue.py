@@ -16,7 +16,7 @@ from .jobs import HELD, IDLE, NOT_IN_A_SLOT, WAIT_REASON, JobGroup
 from .schedds import Schedd
 
 # The schedd adds whatever these refer to.
-ALIKE = """Requirements RequestCpus RequestMemory RequestGpus RequestDisk Owner User MayUseAWS TargetAnnexName
+_ALIKE = """Requirements RequestCpus RequestMemory RequestGpus RequestDisk Owner User MayUseAWS TargetAnnexName
     MaxRuntime JobStatus JobUniverse ConcurrencyLimits DeferralTime DeferralPrepTime AcctGroup AccountingGroup
     NumShadowStarts SuccessCheckpointExitCode""".split()  # noqa: SIM905
 _OF_ONE_READING = ("JobCount", "JobIds", "Id", "ServerTime", WAIT_REASON)
@@ -65,7 +65,7 @@ def waiting_groups(
         else {False: "true"}
     )
     asked_for = {name.lower() for name in more}
-    apart_from_kind = asked_for - {name.lower() for name in ALIKE} | {"jobstatus", "numshadowstarts"}
+    apart_from_kind = asked_for - {name.lower() for name in _ALIKE} | {"jobstatus", "numshadowstarts"}
     for young, age in ages.items():
         for ad in _grouped(schedd.address, f"{constraint} && {ANNEX_JOB} && {age}", WAIT_REASON, *more, *by):
             count, reason, ids = ad["JobCount"], classads.text(ad, WAIT_REASON), ad["JobIds"].split()
@@ -110,7 +110,7 @@ def job_ads(constraint: str, attributes: Sequence[str], schedd: str = "", *optio
 
 
 def _grouped(schedd: str, constraint: str, *more: str) -> Iterator[Any]:
-    return job_ads(constraint, [*ALIKE, *more], schedd, "-group-by")
+    return job_ads(constraint, [*_ALIKE, *more], schedd, "-group-by")
 
 
 def _without(lines: list[str], names: set[str]) -> list[str]:

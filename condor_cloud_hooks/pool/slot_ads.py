@@ -6,7 +6,7 @@ from typing import Any
 import classad2
 import htcondor2  # noqa: F401  It adds stringListMember() and the like to ClassAds. Without it they are errors.
 
-from .classads import number
+from .classads import number, text
 
 RESOURCES = ("Cpus", "Memory", "GPUs", "Disk")
 _OF_ONE_DEVICE = re.compile(r"(?i)Id|.*(Uuid|PciBusId)")
@@ -14,6 +14,11 @@ _OF_ONE_DEVICE = re.compile(r"(?i)Id|.*(Uuid|PciBusId)")
 
 def matches(job: Any, machine: Any) -> bool:
     return bool(job.symmetricMatch(machine))
+
+
+def admits_owner(owners: str, job: Any) -> bool:
+    """`owners` is an annex's list, with commas. An empty one admits anyone."""
+    return not owners or bool({text(job, "Owner"), text(job, "User")} & set(owners.split(",")))
 
 
 def as_if_open(slot: Any) -> None:
