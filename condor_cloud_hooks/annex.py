@@ -1,5 +1,6 @@
 """The vocabulary that nodes, launchers and the sweeper share. Standard library only."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -24,6 +25,8 @@ MAX_TAG_VALUE = 256
 SYSTEM_DISK_GIB, DISK_GIB_PER_CPU, MAX_DISK_GIB = 10, 10, 16384
 # A partitionable slot hands out memory in these steps.
 MEMORY_STEP_MIB = 128
+# Two values of the reservation's tag. The second also lets in jobs that are too small or too long for the node.
+UNRESERVED, OPEN_TO_ANY = "none", "any"
 
 REGISTERED_MARK = "/run/condor-cloud/named"
 USER_DATA_DONE_MARK = "/run/condor-cloud-user-data-done"
@@ -85,6 +88,8 @@ class Tag(StrEnum):
     LEDGER = "htcondor:Ledger"
     DISK = "htcondor:DiskGiB"
     RESERVATION = "htcondor:Reservation"
+    TOO_SMALL = "htcondor:TooSmall"
+    RENEWED_UNTIL = "htcondor:RenewedUntil"
     POOL_HOST = "htcondor:PoolHead"
 
 
@@ -164,13 +169,28 @@ def parse_stop(text: str) -> Stop:
 def parse_reservation(text: str) -> tuple[tuple[int, int, int, int], ...]:
     """The jobs that a node takes first, in order: their CPUs, MiB and GPUs, and how many."""
     found = [re.fullmatch(r"([1-9][0-9]{0,4})x([0-9]{1,9})x([0-9]{1,3}):([0-9]{1,5})", part) for part in text.split()]
-    if text != "none" and not (found and all(found)):
-        raise BadValue.of(text, "a reservation: write CPUSxMIBxGPUS:COUNT for each size, or none")
+    if text not in (UNRESERVED, OPEN_TO_ANY) and not (found and all(found)):
+        raise BadValue.of(text, "a reservation: write CPUSxMIBxGPUS:COUNT for each size, or none, or any")
     return tuple((int(match[1]), int(match[2]), int(match[3]), int(match[4])) for match in found if match)
 
 
 def format_reservation(sizes: Sequence[tuple[int, int, int, int]]) -> str:
-    return " ".join("{}x{}x{}:{}".format(*size) for size in sizes) or "none"
+    return " ".join("{}x{}x{}:{}".format(*size) for size in sizes) or UNRESERVED
+
+
+def too_small(tags: Mapping[str, str]) -> tuple[tuple[int, int], ...]:
+    """The node turns away a job without GPUs that fits within one of these amounts of CPUs and MiB."""
+    text = "" if tags.get(Tag.RESERVATION) == OPEN_TO_ANY else tags.get(Tag.TOO_SMALL, "")
+    return tuple((int(cpus), int(mib)) for cpus, mib in re.findall(r"\b([0-9]{1,5})x([0-9]{1,9})\b", text))
+
+
+def renewed_until(tags: Mapping[str, str]) -> float:
+    """A job may start that needs the lease renewed up to then. 0 if no autoscaler has promised that."""
+    try:
+        until, limit = (parse_time(tags.get(tag, "")) for tag in (Tag.RENEWED_UNTIL, Tag.LEASE_LIMIT))
+    except BadValue:
+        return 0
+    return limit if tags.get(Tag.RESERVATION) == OPEN_TO_ANY else min(until, limit)
 
 
 def parse_bool(text: str) -> bool:
@@ -214,6 +234,7 @@ def usable_memory_mib(nominal_mib: float) -> int:
     return max(0, int(nominal_mib * 0.925) - 128)
 
 
+@functools.lru_cache(maxsize=4096)  # An autoscaler reads every node's lease at each pass.
 def parse_time(text: str) -> float:
     """Unix time from ISO 8601 (UTC unless it names a zone) or from Unix time."""
     spelled = text.strip().upper()
@@ -243,7 +264,7 @@ def lease_end(tags: Mapping[str, str], launched_at: float) -> float:
 
     def read(parse: Callable[[str], float], tag: Tag) -> float | None:
         try:
-            return parse(tags.get(tag, ""))
+            return parse(tags[tag]) if tag in tags else None
         except BadValue:
             return None
 

@@ -38,6 +38,8 @@ SECOND_SNAPSHOT_S = 1
 # While it shrinks, launches are put off: but for so many passes only, as a queue of short jobs shrinks all the time.
 MOST_PUT_OFF = 10
 MARKET_WAIT_S = 5
+# While jobs wait, finished runs are read after this share of --max-wait, or sooner.
+RUNS_READ_PER_WAIT = 0.02
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Autoscaler:
         self._launcher = Launcher(provider, site, ledger, self.state, self.purchaser, self.reporter)
         self._explainer, self._alerts = Explainer(request.name, log), Alerts(site, ledger, self.state, log)
         self._done_at: dict[str, float] = {}
+        self._has_waiting_jobs = True
         self._others_cpus = self._put_off_in_a_row = 0
         # How long the pool took to answer at the last look.
         self.look_took_s = 0.0
@@ -131,7 +134,10 @@ class Autoscaler:
         """Take a snapshot, decide, and do all but launch."""
         if self._is_due("listing", 0 if lists else LISTING_PERIOD_S):
             self._ask_the_cloud(reads_hold=lists or self._is_due("hold", HOLD_PERIOD_S))
-        if self._ledger.budgets(self._annex):
+        if self._rules.max_wait_s and self._has_waiting_jobs and with_queue:
+            within_s = min(LISTING_PERIOD_S, RUNS_READ_PER_WAIT * self._rules.max_wait_s)
+            runs.refresh(self._ledger, self._site, unless_within_s=within_s)
+        elif self._ledger.budgets(self._annex):
             runs.refresh(self._ledger, self._site, unless_within_s=LISTING_PERIOD_S)
         began = time.monotonic()
         memory, pool, stock = self.state.memory(), self._nodes.look(), self.purchaser.stock
@@ -140,6 +146,7 @@ class Autoscaler:
         knows_all = with_queue and self.purchaser.is_ready and not pool.collector_problem
         queue = self._jobs.look(pool, stock, memory) if stock and knows_all else None
         self.look_took_s = time.monotonic() - began
+        self._has_waiting_jobs = any(x.is_idle for x in queue.prospects.jobs) if queue else not stock
         snapshot = Snapshot(
             self._rules,
             memory,
@@ -150,6 +157,7 @@ class Autoscaler:
             knows_ads=not pool.collector_problem,
             prospects=queue.prospects if queue else None,
             hold=self._why_no_launch(),
+            has_budget=self._ledger.budget(self._annex).dollars < math.inf,
         )
         now = time.time()
         actions = decide(snapshot, now)

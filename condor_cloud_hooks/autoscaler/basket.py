@@ -8,7 +8,7 @@ from ..ledger.autoscaler_rows import Purpose
 from ..ledger.funds import ROUNDING
 from ..planner import planner
 from ..planner.model import NO_ROOM, Demand, Launch, Limits, Plan
-from . import funding
+from . import funding, sizing
 from .catalog import Catalog
 from .funding import BOOT_S, FINISH_S, Purchase, Purse
 from .snapshot import Match, PlannedLaunch, WaitingJobs
@@ -25,12 +25,14 @@ class Basket:
         # What is still free of them.
         self.limits = limits
         self.launches: list[PlannedLaunch] = []
+        # Of the jobs that may wait, as a Demand has it. Without it, nodes are chosen by their cheapest hour.
+        self.straggling: Mapping[int, float] = {}
         # How many jobs get no node, by the reason.
         self.unplaced: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
     def copy(self) -> "Basket":
         other = Basket(self._catalog, self._jobs, self.limits, self._purse)
-        other.launches = list(self.launches)
+        other.launches, other.straggling = list(self.launches), self.straggling
         return other
 
     def match(self, index: int) -> Match:
@@ -130,8 +132,12 @@ class Basket:
 
     def _plan(self, counts: Mapping[int, int]) -> Plan:
         """Jobs without GPUs may fill a GPU node's spare room, but none is bought or made larger for them."""
-        has_gpu_jobs = any(count and self.match(index).size.gpus for index, count in counts.items())
+        has_gpu_jobs = not self.straggling and any(
+            count and self.match(index).size.gpus for index, count in counts.items()
+        )
         plan = self._pack(counts, shares_gpu_nodes=has_gpu_jobs)
+        if not has_gpu_jobs:
+            return plan
         on_gpu_types = (launch for launch in plan.launches if launch.candidate.type in self._catalog.gpu_types)
         return plan if all(map(self._is_for_its_gpu_jobs, on_gpu_types)) else self._pack(counts, shares_gpu_nodes=False)
 
@@ -149,7 +155,7 @@ class Basket:
         demands = [self._demand(index, counts[index], shares_gpu_nodes) for index in indexes]
         if not demands:
             return Plan([], {})
-        plan = planner.plan(demands, self._catalog.candidates, self.limits)
+        plan = self._choose_nodes(demands)
         unplaced = {indexes[at]: found for at, found in plan.unplaced.items()}
         launches, limits = [], self.limits
         for packed in plan.launches:  # The planner's prices lack the jobs' disks.
@@ -171,11 +177,20 @@ class Basket:
             return Plan([alone], unplaced | {indexes[0]: (counts[indexes[0]] - 1, HOURLY_COST_REACHED)})
         return Plan(launches, unplaced)
 
+    def _choose_nodes(self, demands: Sequence[Demand]) -> Plan:
+        """Under a limit on instances that binds, it is the most work at once that counts."""
+        if self.straggling:
+            plan = sizing.plan(demands, self._catalog, self.limits)
+            if all(reason != INSTANCES_REACHED for _, reason in plan.unplaced.values()):
+                return plan
+        return planner.plan(demands, self._catalog.candidates, self.limits)
+
     def _demand(self, index: int, count: int, shares_gpu_nodes: bool) -> Demand:
         match, types = self.match(index), self._types[index]
         if match.fills_slot and (alone := self.launch_for(index, types)):  # It gets a node to itself.
             return Demand(alone.candidate.size._replace(disk_mib=match.size.disk_mib), count, [alone.candidate.type])
-        return Demand(match.packed_size, count, types if shares_gpu_nodes else self.allowed(index, types))
+        types = types if shares_gpu_nodes else self.allowed(index, types)
+        return Demand(match.packed_size, count, types, straggling=self.straggling.get(index, 0))
 
     def _with_least_disk(self, launch: Launch) -> Launch:
         return replace(

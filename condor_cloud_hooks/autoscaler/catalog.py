@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import price_tags
 from ..annex import MAX_DISK_GIB, SYSTEM_DISK_GIB, Tag
 from ..clouds.instance import Instance
 from ..clouds.market import Market, Offer
-from ..planner.model import Candidate, Launch, Size
+from ..planner.model import Candidate, Launch, Limits, Size
 from ..planner.packing import Array
+from .nodes import Node
 
 # Jobs often write more than they ask for, and the file system takes its share.
 DISK_HEADROOM = 1.25
@@ -33,6 +33,9 @@ class Catalog:
         self.real_cpus = np.array([each.cpus for each in self.candidates])
         self.without_gpus = functools.lru_cache(_KEPT_ANSWERS)(self._without_gpus)
         self._mask = functools.lru_cache(_KEPT_ANSWERS)(self._mask_of)
+        self.copies = functools.lru_cache(_KEPT_ANSWERS // 10)(self._copies)
+        self.over = functools.lru_cache(_KEPT_ANSWERS)(self._over)
+        self.sizes_under = functools.lru_cache(_KEPT_ANSWERS)(self._sizes_under)
         self.cheapest = functools.lru_cache(_KEPT_ANSWERS)(self._cheapest)
 
     @classmethod
@@ -60,13 +63,24 @@ class Catalog:
         """For each candidate and each resource, whether it has what one such job needs."""
         return self._capacity >= size
 
-    def copies(self, size: Size, types: frozenset[str]) -> Array:
+    def _copies(self, size: Size, types: frozenset[str]) -> Array:
         """How many such jobs each candidate holds, cheapest first. It is 0 unless its type is among these."""
         needed = np.flatnonzero(size)
         return (self._capacity[:, needed] // np.array(size)[needed]).min(axis=1) * self._mask(types)
 
     def _without_gpus(self, types: frozenset[str]) -> frozenset[str]:
-        return types - self.gpu_types
+        return types if types.isdisjoint(self.gpu_types) else types - self.gpu_types
+
+    def _over(self, limits: Limits) -> frozenset[str]:
+        """The types of which not even one fits the limits."""
+        return frozenset(
+            each.type for each in self.candidates if each.cpus > limits.cpus or each.price > limits.hourly_cost
+        )
+
+    def _sizes_under(self, price: float, arch: str) -> list[tuple[int, int]]:
+        """The CPUs and memory of the types that cost less."""
+        cheaper = (each for each in self.candidates if each.price < price and each.arch == arch and not each.size.gpus)
+        return sorted({each.size[:2] for each in cheaper})
 
     def _mask_of(self, types: frozenset[str]) -> Array:
         return np.array([each.type in types for each in self.candidates], dtype=bool)
@@ -96,8 +110,8 @@ class Catalog:
         listed = self.market.prices.hourly(instance.type, tagged_gib) if tagged_gib else None
         return listed.highest if listed else None
 
-    def price(self, instance: Instance) -> float:
-        return price_tags.read(instance.tags, instance.zone).current or self.highest_price(instance) or math.inf
+    def price(self, node: Node) -> float:
+        return node.tagged_price or self.highest_price(node.instance) or math.inf
 
 
 def disk_gib(instance: Instance) -> int | None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..annex import DEFAULT_VACATE_TIME_S, SWEEP_LAG_S
 from ..ledger.funds import Funds
+from ..ledger.run_times import RunTime
 
 # What a node needs beyond its job's run time: to boot and take the job, and to outlast it by the vacate time.
 BOOT_S, FINISH_S = 300, DEFAULT_VACATE_TIME_S + 60
@@ -59,6 +60,14 @@ def grant_renewals(funds: Funds, nodes: Sequence[NodeNeed], wanted: Mapping[str,
             funds.take(node.highest_price, start, end + SWEEP_LAG_S)
             granted[node.id] = end
     return granted
+
+
+def need_for(idle: NodeNeed, jobs: Sequence[tuple[float, RunTime, str]]) -> NodeNeed:
+    """`jobs` has the start, the expected run time and the owner of each job on the node."""
+    ends = [(started_at + each.seconds + FINISH_S, each.is_guess, owner) for started_at, each, owner in jobs]
+    until, _, owner = max(ends, key=lambda end: end[0])
+    surely = max((end for end, is_guess, _ in ends if not is_guess), default=0)
+    return idle._replace(needed_until=until, surely_until=surely, owner=owner, busy_since=min(job[0] for job in jobs))
 
 
 @dataclass(frozen=True)

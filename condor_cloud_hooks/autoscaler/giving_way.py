@@ -81,5 +81,5 @@ class GivingWay:
         self._leaving.append(node)
 
     def _freed(self, limits: Limits, nodes: Sequence[Node]) -> Limits:
-        prices = sum(self._catalog.price(node.instance) for node in nodes)
+        prices = sum(self._catalog.price(node) for node in nodes)
         return limits.less(-len(nodes), -sum(node.instance.cpus for node in nodes), -prices)

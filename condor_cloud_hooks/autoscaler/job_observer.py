@@ -17,8 +17,7 @@ from ..ledger.run_times import RunTimes
 from ..planner import demand
 from ..pool import queue, slot_ads
 from ..pool.caps import Caps, CapSettings
-from ..pool.classads import text
-from ..pool.jobs import JobGroup, accounting_group
+from ..pool.jobs import PACING_ATTRIBUTES, JobGroup, Likeness, accounting_group, workflow_of
 from . import expected_ads, needs, nodes, rooms
 from .expected_ads import ExpectedAds
 from .matching import Matcher
@@ -59,16 +58,21 @@ class JobObserver:
     def look(self, pool: PoolView, stock: Stock, memory: AutoscalerMemory) -> QueueView:
         now, name, ledger = time.time(), self._request.name, self._ledger
         matcher = self._matcher_for(stock, self._learn(pool, stock, memory, now), now)
-        # Run times are learned by executable, and only budgets need them.
-        more = [*matcher.job_attributes, *(["Cmd"] if ledger.budgets(name) else [])]
-        young_after = now - self._rules.burst_after_s if self._rules.burst_after_s else None
+        rules = self._rules
+        # These split the queue further, so they are read only where run times matter.
+        more = [*matcher.job_attributes, *(PACING_ATTRIBUTES if rules.max_wait_s or ledger.budgets(name) else ())]
+        young_after = now - rules.burst_after_s if rules.burst_after_s else None
+        timed_after = max(1, now - rules.burst_after_s - rules.max_wait_s) if rules.max_wait_s else None
         answering = [each for each in pool.schedds if each.name in pool.running.by_schedd]
-        found = queue.read(young_after, more, answering)
+        found = queue.read(young_after, more, answering, timed_after)
         if time.monotonic() > self._cap_settings_at + CAP_SETTINGS_KEPT_S:
             self._cap_settings, self._cap_settings_at = CapSettings(), time.monotonic()
         caps, times = Caps(self._cap_settings, answering), RunTimes(ledger.db)
-        jobs = [self._waiting_jobs(group, matcher, caps, times, now) for group in found.groups]
         funds, allowances = ledger.funds(name, now), Allowances(ledger, name, now)
+        longest_s = rules.longest_run_s(has_budget=bool(funds.left))
+        jobs = [
+            _waiting_jobs(group, demand.obstacle(group, now, longest_s), matcher, caps, times) for group in found.groups
+        ]
         as_if_empty = functools.cache(lambda id: [slot_ads.as_if_empty(slot) for slot in pool.node_slots[id]])
         prospects = Prospects(
             jobs,
@@ -81,26 +85,10 @@ class JobObserver:
             needs=needs.of_nodes(ledger, name, now) if funds.left else [],
             allowances=allowances,
             price_per_cpu=price_per_cpu(ledger.open_leases(name)) if allowances.budgets else 0,
+            past=functools.cache(times.past),
         )
         problems = [pool.running.problems[each.name] for each in pool.schedds if each not in answering]
         return QueueView(prospects, found.groups, young_after, more, [*problems, *found.problems])
-
-    def _waiting_jobs(self, group: JobGroup, matcher: Matcher, caps: Caps, times: RunTimes, now: float) -> WaitingJobs:
-        obstacle = demand.obstacle(group, now, self._request.limit_s)
-        match = matcher.not_ours(group.ad) or (Mismatch(obstacle) if obstacle else matcher.match(group))
-        owner, max_runtime_s = text(group.ad, "User"), group.number("MaxRuntime")
-        return WaitingJobs(
-            group.kind,
-            owner,
-            group.count,
-            match,
-            times.of(owner, text(group.ad, "Cmd"), max_runtime_s),
-            max_runtime_s,
-            accounting_group(group.ad),
-            group.young,
-            caps.taken_by(group.schedd, group.ad, match.size.cpus) if isinstance(match, Match) else {},
-            is_idle=not obstacle,
-        )
 
     def _learn(self, pool: PoolView, stock: Stock, memory: AutoscalerMemory, now: float) -> Mapping[str, LearnedAd]:
         """From the newest node of each type that was launched with today's image and config."""
@@ -136,6 +124,26 @@ class JobObserver:
         for other in self._state.others():
             if (age_s := now - other.health().bid_at) < BIDS_HOLD_S:
                 yield Peer(other.annex, other.bids(), age_s < BID_AWAITED_S and files.is_locked(other.lock_file))
+
+
+def _waiting_jobs(group: JobGroup, obstacle: str, matcher: Matcher, caps: Caps, times: RunTimes) -> WaitingJobs:
+    match = matcher.not_ours(group.ad) or (Mismatch(obstacle) if obstacle else matcher.match(group))
+    likeness, max_runtime_s = Likeness.of(group.ad), group.number("MaxRuntime")
+    return WaitingJobs(
+        group.kind,
+        likeness.owner,
+        group.count,
+        match,
+        times.of(likeness.owner, likeness.command, max_runtime_s),
+        max_runtime_s,
+        accounting_group(group.ad),
+        group.young,
+        caps.taken_by(group.schedd, group.ad, match.size.cpus) if isinstance(match, Match) else {},
+        is_idle=not obstacle,
+        likeness=likeness,
+        workflow=workflow_of(group.ad),
+        arrivals=group.arrivals,
+    )
 
 
 def _runs_on(group: JobGroup, jobs: WaitingJobs, slot: Any) -> bool:

@@ -6,11 +6,8 @@ from ..annex import Stop, Tag, format_time
 from ..clouds.instance import Instance
 from ..clouds.provider import Provider
 from ..ledger.ledger import Ledger
-from . import funding, needs
+from . import funding, needs, renewal
 from .nodes import Node
-
-SHORTEST_RENEWAL_S = 60
-OUT_OF_MONEY = "the budget does not cover a longer lease"
 
 
 class Maintenance:
@@ -21,13 +18,9 @@ class Maintenance:
 
     def renew(self, nodes: Sequence[Node], wanted: Mapping[str, int], now: float) -> dict[str, str]:
         """Move the leases as far as the budget goes. Return the nodes that it falls short for, to be drained."""
-        granted, due = self._reserve(wanted, now) if wanted else {}, [node for node in nodes if node.id in wanted]
-        short = {node.id: OUT_OF_MONEY for node in due if granted.get(node.id) != wanted[node.id] and not node.draining}
-        for node in due:
-            if granted.get(node.id, 0) < min(wanted[node.id], node.instance.lease_end + SHORTEST_RENEWAL_S):
-                granted.pop(node.id, None)
+        granted, short = renewal.as_granted(nodes, wanted, self._reserve(wanted, now) if wanted else {})
         for end in sorted(set(granted.values())):
-            renewed = [node.instance for node in due if granted.get(node.id) == end]
+            renewed = [node.instance for node in nodes if granted.get(node.id) == end]
             self._say(f"Renewing {len(renewed)} busy node(s) until {format_time(end)}.")
             self._tag(renewed, Tag.LEASE_EXPIRES, format_time(end))
         return short
@@ -37,8 +30,9 @@ class Maintenance:
             self._say(f"Draining {id}: {reason}.")
         self._tag([node.instance for node in nodes if node.id in reasons], Tag.STOP, Stop.DRAIN)
 
-    def unreserve(self, nodes: Sequence[Node], ids: Sequence[str]) -> None:
-        self._tag([node.instance for node in nodes if node.id in ids], Tag.RESERVATION, "none")
+    def unreserve(self, nodes: Sequence[Node], values: Mapping[str, str]) -> None:
+        for value in sorted(set(values.values())):
+            self._tag([node.instance for node in nodes if values.get(node.id) == value], Tag.RESERVATION, value)
 
     def _tag(self, which: Sequence[Instance], key: Tag, value: str) -> None:
         if which and not self._dry_run:

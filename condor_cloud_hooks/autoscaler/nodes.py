@@ -2,20 +2,38 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from .. import annex
-from ..annex import BadValue, State, Tag
+from .. import annex, price_tags
+from ..annex import OPEN_TO_ANY, UNRESERVED, BadValue, State, Tag
 from ..clouds.instance import Instance
 from ..planner.model import NO_ROOM, Size
 from ..pool.classads import number, text
+from ..pool.jobs import Likeness, workflow_of
 
 # Where an ad does not say how long it holds.
 _AD_LIFETIME_S = 900
 
 
+class RunningJob(NamedTuple):
+    # Of its slot, which the next job can take over.
+    size: Size
+    likeness: Likeness
+    started_at: float
+    max_runtime_s: float = 0
+    workflow: str = ""
+
+    @classmethod
+    def of(cls, job: Any, claim: Any) -> "RunningJob":
+        started_at, max_runtime_s = number(job, "JobCurrentStartDate", 0.0), number(job, "MaxRuntime", 0.0)
+        return cls(size_of(claim), Likeness.of(job), started_at, max(0, max_runtime_s), workflow_of(job))
+
+
 @dataclass(frozen=True)
 class Node:
+    """As of one look. It keeps what it has read from its tags."""
+
     instance: Instance
     # Of this autoscaler's annex.
     is_ours: bool = True
@@ -24,11 +42,15 @@ class Node:
     # Whether there is fresh evidence that a job runs on it, and whose jobs the schedds say those are.
     busy: bool = False
     owners: frozenset[str] = frozenset()
+    jobs: Sequence[RunningJob] = ()
     # The rest is from its ads. One that is overdue for an update counts as none.
     has_ad: bool = False
     # Why it takes no jobs, if it does not.
     closed: str = ""
     job_starts: int = 0
+    # By its own clock. 0 if that is unknown, and while it is not idle.
+    joined_at: float = 0
+    idle_since: float = 0
     used_cpus: float = 0
     # The most room that there would be in one slot, once one job has left.
     next_room: Size = NO_ROOM
@@ -52,12 +74,16 @@ class Node:
         closed = (slot for slot in slots if slot.get("AnnexState") in (State.DRAINING, State.EVICTING))
         free = max((size_of(slot) for slot in slots if slot.get("PartitionableSlot") is True), default=NO_ROOM)
         largest = max(map(size_of, (*claims, *(slot for slot in slots if not free.memory_mib))), default=NO_ROOM)
+        by_name = {text(claim, "Name"): claim for claim in claims}
         return cls(
             instance,
             is_ours,
             busy=bool(jobs) or len(with_job) > len(checked),
             owners=frozenset(text(job, "User") for job in jobs),
+            jobs=[RunningJob.of(job, by_name.get(text(job, "RemoteHost"), {})) for job in jobs],
             has_ad=bool(slots),
+            joined_at=min((number(slot, "DaemonStartTime", 0.0) for slot in slots), default=0),
+            idle_since=min((number(slot, "AnnexIdleSince", 0.0) for slot in slots), default=0),
             closed=next((text(slot, "AnnexReason") or "it is closed" for slot in closed), ""),
             job_starts=int(sum(number(slot, "JobStarts", 0.0) for slot in slots)),
             used_cpus=sum(number(slot, "TotalSlotCpus", 0.0) - number(slot, "Cpus", 0.0) for slot in slots),
@@ -65,27 +91,55 @@ class Node:
             is_doubted=any(text(claim, "Name") not in in_use for claim in checked),
         )
 
-    @property
+    @cached_property
     def id(self) -> str:
         return self.instance.id
 
-    @property
+    @cached_property
+    def lease_end(self) -> float:
+        return self.instance.lease_end
+
+    @cached_property
+    def lease_limit(self) -> float:
+        try:
+            return annex.parse_time(self.instance.tags.get(Tag.LEASE_LIMIT, ""))
+        except BadValue:
+            return self.lease_end
+
+    @cached_property
+    def runtime_ends_at(self) -> float:
+        """When the last MaxRuntime of its jobs is over. 0 if none has one."""
+        return max((job.started_at + job.max_runtime_s for job in self.jobs if job.max_runtime_s), default=0)
+
+    @cached_property
+    def tagged_price(self) -> float | None:
+        return price_tags.read(self.instance.tags, self.instance.zone).current
+
+    @cached_property
     def was_told_to_stop(self) -> bool:
         return Tag.STOP in self.instance.tags
 
-    @property
+    @cached_property
     def draining(self) -> bool:
         return bool(self.closed) or self.was_told_to_stop
 
-    @property
+    @cached_property
     def is_reserved(self) -> bool:
-        return self.instance.tags.get(Tag.RESERVATION, "none") != "none"
+        return self.instance.tags.get(Tag.RESERVATION, UNRESERVED) not in (UNRESERVED, OPEN_TO_ANY)
 
-    @property
+    @cached_property
+    def is_idle(self) -> bool:
+        return bool(self.idle_since) and not (self.busy or self.used_cpus)
+
+    @cached_property
+    def too_small(self) -> tuple[tuple[int, int], ...]:
+        return annex.too_small(self.instance.tags)
+
+    @cached_property
     def awaited(self) -> tuple[tuple[Size, int], ...]:
         """The jobs that it was bought for and still waits for, in order."""
         try:
-            reservation = annex.parse_reservation(self.instance.tags.get(Tag.RESERVATION, "none"))
+            reservation = annex.parse_reservation(self.instance.tags.get(Tag.RESERVATION, UNRESERVED))
         except BadValue:
             return ()
         # The node admits the sizes in order, so its CPUs in use tell how far it has got.

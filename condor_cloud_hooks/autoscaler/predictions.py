@@ -1,7 +1,7 @@
 """A launch predicts that its jobs will run on its nodes. Here that is recorded, and checked. Pure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ..ledger.autoscaler_rows import AutoscalerMemory, FallsOn, Prediction, Purpose, WatchedNode
 from ..planner import planner
@@ -99,6 +99,13 @@ class Review:
         for each in held:
             if each.kind not in still_open:
                 brakes.release_jobs(memory, each, memory.nodes[each.node], self._now)
+
+    def judge_released(self, nodes: Collection[str]) -> None:
+        """A node that is let go before it has run anything was bought in vain."""
+        for each in pending(self._memory):
+            if each.node in nodes and not (watched := self._memory.nodes[each.node]).worked:
+                self._strike_for_lost_node(each, watched, self._nodes[each.node])
+                del self._memory.predictions[each.node, each.kind]
 
     def _has_held(self, prediction: Prediction, watched: WatchedNode, node: Node | None) -> bool:
         if not watched.worked or self._has_room_for(prediction):

@@ -4,20 +4,18 @@ import hashlib
 import math
 import threading
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ..annex import MAX_TAG_VALUE, AnnexError, Tag, format_reservation
+from ..annex import AnnexError
 from ..clouds.errors import Broken
 from ..clouds.market import InstanceType
 from ..clouds.provider import Provider
 from ..clouds.request import Request
 from ..launcher import create, endpoints
-from ..planner import planner
 from ..pool.site import Site
 from .catalog import Catalog
-from .snapshot import Match, PlannedLaunch, Prospects
+from .snapshot import PlannedLaunch, Prospects
 
 REFRESH_S, RETRY_S = 3600, 15
 # Nothing is bought at prices older than this.
@@ -80,22 +78,13 @@ class Purchaser:
         """Plan the launch as `create` would, with its disk and lease sized for its jobs, and reserved for them."""
         assert self._checked, "nothing is planned before the launch has been checked"
         launch, request = planned.launch, self._request
-        sizes: Counter[tuple[int, int, int]] = Counter()
-        sized = {
-            index: match.size
-            for index in launch.jobs
-            if isinstance(match := prospects.jobs[index].match, Match) and not match.fills_slot
-        }
-        for index in sorted(sized, key=lambda index: planner.hardest_first(sized[index])):
-            sizes[sized[index][:3]] += launch.jobs[index]
-        tags = {**request.tags, Tag.RESERVATION: _reservation([(*size, count) for size, count in sizes.items()])}
         request = replace(
             request,
             amount=launch.count,
             types=[launch.candidate.type],
             duration_s=planned.lease_s,
-            max_duration_s=request.limit_s,
-            tags=tags,
+            max_duration_s=planned.life_s,
+            tags={**request.tags, **planned.tags},
         )
         return replace(
             self._checked,
@@ -116,9 +105,3 @@ class Purchaser:
             if not (self._checked and stock and time.monotonic() < stock.loaded_at + STALE_S):
                 self.problem = error if isinstance(error, AnnexError) else AnnexError(repr(error))
             self._due_at = time.monotonic() + RETRY_S
-
-
-def _reservation(sizes: Sequence[tuple[int, int, int, int]]) -> str:
-    """Write the reservation's tag. The smallest jobs are left out if it is full."""
-    texts = (format_reservation(sizes[:kept]) for kept in range(len(sizes), -1, -1))
-    return next(text for text in texts if len(text) <= MAX_TAG_VALUE)

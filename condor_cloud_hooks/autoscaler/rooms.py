@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..annex import lease_notice_s
+from ..annex import DEFAULT_VACATE_TIME_S, lease_notice_s, renewed_until
 from ..planner.model import Candidate, Room
 from ..pool import slot_ads
 from ..pool.classads import text
@@ -29,6 +29,7 @@ def of_pool(pool: PoolView, stock: Stock, expected: ExpectedAds, groups: Sequenc
             reserved,
             is_static,
             of_another,
+            node.too_small if node else (),
         )
 
     def is_of_user(user: str, index: int) -> bool:
@@ -68,4 +69,5 @@ def _slots_to_come(node: Node, stock: Stock, expected: ExpectedAds) -> list[Any]
     )
     if instance.lease_end < math.inf:
         ad["AnnexVacateAt"] = instance.lease_end - lease_notice_s(instance.lease_end - instance.launched_at)
+        ad["AnnexFinishBy"] = max(ad["AnnexVacateAt"], renewed_until(instance.tags) - DEFAULT_VACATE_TIME_S)
     return [ad] * count

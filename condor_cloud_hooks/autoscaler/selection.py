@@ -69,7 +69,8 @@ class Selection:
 
     def keep_within_caps(self) -> None:
         """Share each cap out: first to jobs that a node is on its way for, then evenly, and last to braked jobs."""
-        headroom, over = dict(self._prospects.headroom), {index: self.left[index] for index in self.wanting()}
+        headroom = dict(self._prospects.headroom)
+        over = {index: self.left[index] for index in self.wanting() if self._jobs[index].caps}
         expected = Counter[str]()
         for each in predictions.pending(self._memory):
             expected[each.kind] += each.jobs
@@ -99,9 +100,9 @@ class Selection:
 
     def leave_to_rooms(self, nodes: Sequence[Node], now: float) -> dict[str, Counter[int]]:
         """Set aside the jobs that free or booting slots will take, and return which jobs each room takes."""
-        watched = self._memory.watched
-        not_free = {node.id for node in nodes if not watching.counts_as_free(node, watched(node.id), now)}
-        booting = {node.id for node in nodes if watching.is_booting(node, watched(node.id), now)}
+        watched, with_room = self._memory.watched, {room.name for room in self._prospects.rooms}
+        not_free = {x.id for x in nodes if x.id in with_room and not watching.counts_as_free(x, watched(x.id), now)}
+        booting = {node.id for node in nodes if not node.has_ad and watching.is_booting(node, watched(node.id), now)}
         taken = self._leave_as_predicted(booting)
         rooms = []
         for room in self._prospects.rooms:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..annex import DEFAULT_DURATION_S
+from ..annex import DEFAULT_DURATION_S, NEVER
 from ..ledger.allowances import Allowances
 from ..ledger.autoscaler_rows import AutoscalerMemory, Bid, Prospect, Purpose
 from ..ledger.funds import Funds
-from ..ledger.run_times import RunTime
+from ..ledger.run_times import PastRuns, RunTime
 from ..planner import demand
 from ..planner.model import Launch, Limits, Room, Size
+from ..pool.jobs import Likeness
 from .catalog import Catalog
 from .funding import NodeNeed, Purchase
 from .nodes import Node
@@ -32,6 +33,26 @@ class Rules:
     usual_lease_s: float = DEFAULT_DURATION_S
     # Whether the annex admits several owners.
     is_shared: bool = True
+    # How long a job may be left to wait in order to save money.
+    max_wait_s: float = 0
+    # Whether idle nodes are released, and not left to their own timeout.
+    releases: bool = False
+    # False for a single pass, which can leave nothing for later.
+    keeps_running: bool = True
+    # No lease ends further ahead than this, and no node lives longer than that for the sake of a MaxRuntime.
+    longest_lease_s: float = NEVER
+    longest_life_s: float = NEVER
+
+    @property
+    def has_no_limit(self) -> bool:
+        return self.limits == Limits() and self.total_cpus == math.inf
+
+    def promises_renewals(self, has_budget: bool) -> bool:
+        """Whether a job may start that needs more than its node's lease. Under a budget the money comes first."""
+        return self.keeps_running and not has_budget
+
+    def longest_run_s(self, has_budget: bool) -> float:
+        return self.longest_life_s if self.promises_renewals(has_budget) else self.longest_lease_s
 
 
 class Match(NamedTuple):
@@ -49,7 +70,7 @@ class Match(NamedTuple):
 
     @property
     def possible_types(self) -> frozenset[str]:
-        return self.types | self.untried_types
+        return self.types | self.untried_types if self.untried_types else self.types
 
 
 class Mismatch(NamedTuple):
@@ -74,6 +95,10 @@ class WaitingJobs:
     caps: Mapping[str, float] = field(default_factory=dict)
     # False where no slot could start them now, as when they are held.
     is_idle: bool = True
+    likeness: Likeness = Likeness()  # noqa: RUF009
+    workflow: str = ""
+    # When they became idle and how many did, oldest first.
+    arrivals: Sequence[tuple[float, int]] = ()
 
     @property
     def shortest_lease_s(self) -> float:
@@ -105,6 +130,7 @@ class Prospects:
     allowances: Allowances | None = None
     # What the allowances are charged for a CPU on the nodes that run.
     price_per_cpu: float = 0
+    past: Callable[[Likeness], PastRuns] = lambda likeness: PastRuns()
 
 
 @dataclass(frozen=True)
@@ -125,6 +151,11 @@ class Snapshot:
     prospects: Prospects | None = None
     # Why nothing may be launched for now.
     hold: str = ""
+    has_budget: bool = False
+
+    @property
+    def promises_renewals(self) -> bool:
+        return self.rules.promises_renewals(self.has_budget)
 
 
 class PlannedLaunch(NamedTuple):
@@ -132,6 +163,9 @@ class PlannedLaunch(NamedTuple):
     purchase: Purchase
     lease_s: float
     purpose: Purpose = Purpose.WORK
+    # The terms of its nodes: see `terms`.
+    life_s: float = 0
+    tags: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -141,11 +175,13 @@ class Actions:
     renew: dict[str, int]
     # Each with the reason.
     drain: dict[str, str]
-    # The nodes to open to any job.
-    unreserve: list[str] = field(default_factory=list)
+    # The nodes whose reservation ends, each with the tag's new value.
+    unreserve: dict[str, str] = field(default_factory=dict)
     launches: list[PlannedLaunch] = field(default_factory=list)
     # By the jobs' index, how many wait for each reason.
     why: list[Counter[str]] = field(default_factory=list)
     bids: list[Bid] = field(default_factory=list)
     # How many jobs no free or booting slot will take.
     lacking: int = 0
+    # When it will next decide otherwise, if nothing else happens.
+    due_at: float = NEVER

@@ -1,7 +1,8 @@
 """Which jobs may be bought for at full speed, and which get a trial of a node or a few. Pure."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from ..annex import format_time
@@ -39,13 +40,17 @@ class Trials:
         self._cooling = {each.name: each for each in memory.brakes.values() if each.falls_on == FallsOn.CAPACITY}
         self._suspect = brakes.on_types(memory, now)
         self._under_way = predictions.pending(memory)
-        self._settled_doubts = {each.doubt for each in memory.predictions.values() if each.has_held}
-        self._turns = predictions.last_turns(memory)
-        self._too_large = {
-            each.type for each in prospects.catalog.candidates if each.cpus > most.cpus or each.price > most.hourly_cost
-        }
+        self._too_large = prospects.catalog.over(most)
         self._offered: dict[object, frozenset[str]] = {}
         self._usable: dict[object, frozenset[str]] = {}
+
+    @cached_property
+    def _settled_doubts(self) -> set[str]:
+        return {each.doubt for each in self._memory.predictions.values() if each.has_held}
+
+    @cached_property
+    def _turns(self) -> dict[str, float]:
+        return predictions.last_turns(self._memory)
 
     def brake(self, index: int) -> Brake | None:
         return brakes.on_jobs(self._memory, self._jobs[index].kind, self._jobs[index].owner)
@@ -59,8 +64,8 @@ class Trials:
         match = self._basket.match(index)
         key = (match.types, match.untried_types, bool(match.size.gpus))
         if key not in self._offered:
-            offered = self._basket.allowed(index, match.possible_types).difference(self._cooling)
-            self._offered[key] = (offered - self._too_large) or offered
+            offered = _without(self._basket.allowed(index, match.possible_types), self._cooling)
+            self._offered[key] = _without(offered, self._too_large) or offered
         return self._offered[key]
 
     def full_speed_types(self, index: int) -> frozenset[str]:
@@ -70,12 +75,14 @@ class Trials:
         # A clause about one node's own name or place is never learned, so a node on which it held has to do.
         types = match.untried_types if not match.types and match.doubt in self._settled_doubts else match.types
         if (types, offered) not in self._usable:
-            sound = types.difference(self._cooling, self._suspect)
-            self._usable[types, offered] = sound - self._too_large if offered - self._too_large else sound
+            sound = _without(_without(types, self._cooling), self._suspect)
+            self._usable[types, offered] = (
+                _without(sound, self._too_large) if _without(offered, self._too_large) else sound
+            )
         return self._usable[types, offered]
 
     def has_no_sound_type(self, index: int) -> bool:
-        return not self.offered_types(index).difference(self._suspect)
+        return not _without(self.offered_types(index), self._suspect)
 
     def why_not_at_full_speed(self, index: int) -> str:
         """Empty if they may be."""
@@ -171,3 +178,8 @@ class Trials:
 
     def _is_on_trial(self, index: int) -> bool:
         return any(each.kind == self._jobs[index].kind and each.purpose != Purpose.WORK for each in self._under_way)
+
+
+def _without(types: frozenset[str], others: Collection[str]) -> frozenset[str]:
+    """A set that is not copied keeps its hash, and the catalog's answers are looked up by that."""
+    return types.difference(others) if others else types

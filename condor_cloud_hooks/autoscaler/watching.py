@@ -13,14 +13,23 @@ AD_MISSING_S = 6 * 60
 DOUBTED_S = 30
 # How long an ended node's record vouches for its type and its jobs.
 KEPT_S = 2 * 3600
+NEWEST_BOOTS_WEIGHT = 0.25
+GUESSED_BOOT_S = 120
 
 
 def watch(memory: AutoscalerMemory, snapshot: Snapshot, now: float) -> None:
     """Bring the records up to date."""
     listed = {node.id for node in snapshot.nodes}
     for node in snapshot.nodes:
-        if not node.is_presumed:
-            memory.nodes[node.id] = _watched(memory.watched(node.id), node, snapshot.knows_ads, now)
+        before = memory.watched(node.id)
+        if not (node.is_presumed or _is_still_at_work(before, node)):
+            memory.nodes[node.id] = _watched(before, node, snapshot.knows_ads, now)
+            if (
+                before.image
+                and not before.joined
+                and 0 < (took_s := node.joined_at - before.launched_at) < BOOT_LIMIT_S
+            ):
+                memory.boot_s += (took_s - memory.boot_s) * (NEWEST_BOOTS_WEIGHT if memory.boot_s else 1)
     for id in snapshot.ended.keys() & memory.nodes.keys():
         before = memory.nodes[id]
         worked = before.worked or bool(snapshot.ended[id])
@@ -34,11 +43,17 @@ def watch(memory: AutoscalerMemory, snapshot: Snapshot, now: float) -> None:
         del memory.predictions[key]
 
 
+def boot_s(memory: AutoscalerMemory, max_wait_s: float) -> float:
+    """Whoever allows only a short wait is taken to have nodes that boot well within it."""
+    return memory.boot_s or min(GUESSED_BOOT_S, max_wait_s / 4 or GUESSED_BOOT_S)
+
+
 def note_stalls(memory: AutoscalerMemory, wanted: Collection[str], now: float) -> None:
     """`wanted` names the nodes that have room for a waiting job."""
     for id, each in memory.nodes.items():
         since = (each.stalled_since or now) if id in wanted and each.joined else 0
-        memory.nodes[id] = each._replace(stalled_since=since)
+        if since != each.stalled_since:
+            memory.nodes[id] = each._replace(stalled_since=since)
 
 
 def is_booting(node: Node, watched: WatchedNode, now: float) -> bool:
@@ -54,6 +69,15 @@ def counts_as_free(node: Node, watched: WatchedNode, now: float) -> bool:
     if watched.joined:
         return bool(watched.was_empty and not node.busy and now < (watched.missing_since or now) + AD_MISSING_S)
     return is_booting(node, watched, now)
+
+
+def _is_still_at_work(before: WatchedNode, node: Node) -> bool:
+    """Most nodes are, at most passes, and then their record stays as it is."""
+    is_at_work = node.busy and node.has_ad and not (node.draining or node.is_doubted)
+    had_trouble = before.has_ended or before.missing_since or before.doubted_since or before.draining_since
+    return (
+        is_at_work and before.worked and node.job_starts == before.job_starts and not (before.was_empty or had_trouble)
+    )
 
 
 def _watched(before: WatchedNode, node: Node, knows_ads: bool, now: float) -> WatchedNode:

@@ -1,6 +1,5 @@
 """autoscale."""
 
-import math
 import signal
 import sys
 import time
@@ -10,12 +9,11 @@ from dataclasses import replace
 from ..annex import AnnexError, format_time
 from ..autoscaler import loop, purchasing
 from ..autoscaler.autoscaler import Autoscaler, Mode
-from ..autoscaler.snapshot import Rules
 from ..launcher import budgets, create
 from ..planner.model import Limits
 from .common import connect, launch_fields, load_site, machine_request
 from .output import say
-from .plan import limits
+from .rules import rules_of
 from .values import DEFAULT_HOURLY_COST
 
 
@@ -35,13 +33,10 @@ def autoscale(options: Namespace) -> None:
     def log(message: str) -> None:
         say(message if once else f"{format_time(time.time())} {message}")
 
-    most, total_cpus = limits(options), math.inf if options.total_cpus is None else options.total_cpus
-    if most == Limits() and total_cpus == math.inf:
-        most = Limits(hourly_cost=DEFAULT_HOURLY_COST)
+    rules = rules_of(options, request, keeps_running=not options.once)
+    if rules.has_no_limit:
+        rules = replace(rules, limits=Limits(hourly_cost=DEFAULT_HOURLY_COST))
         log(f"No limit is given, so the annex costs ${DEFAULT_HOURLY_COST} an hour at most: see --max-hourly-cost.")
-    rules = Rules(
-        most, total_cpus, options.burst_after, options.constraint, request.duration_s, len(request.owners) != 1
-    )
     autoscaler = Autoscaler(provider, site, request, rules, options.budgets, Mode(once, options.dry_run), log)
     if options.resume:
         autoscaler.state.forget_failures()

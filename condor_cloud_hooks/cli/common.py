@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import bundle, clouds, condor
-from ..annex import AnnexError, Knob
+from ..annex import DEFAULT_IDLE_TIMEOUT_S, AnnexError, Knob
 from ..clouds.provider import Provider
 from ..clouds.request import Request
 from ..pool.site import Site, login
@@ -58,7 +58,7 @@ def launch_fields(options: Namespace) -> dict[str, Any]:
     return {
         "duration_s": options.duration,
         "max_duration_s": options.max_duration,
-        "idle_s": options.idle,
+        "idle_s": DEFAULT_IDLE_TIMEOUT_S if options.idle is None else options.idle,
         "spot": options.spot,
         "owners": [] if options.no_owner else list(dict.fromkeys(options.owner or [login()])),
         "config": read_config_dir(options.config_dir),

@@ -10,6 +10,7 @@ from ..ledger.budget import Scope
 from . import values
 
 _DEFAULT_TYPE = clouds.DEFAULT.default_type_help
+_OFFERS = "CSV: instance_type,cpus,memory_mib,gpus,arch,price"
 
 
 def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
@@ -73,25 +74,32 @@ def _annex_commands(commands: Any) -> None:
 def _scaling_commands(commands: Any) -> None:
     plan = _command(commands, "plan", "plan:plan", "show the cheapest machines for a queue", regional=True)
     plan.add_argument("--jobs", type=Path, metavar="FILE", help="output of condor_q -json (the pool's annex jobs)")
-    plan.add_argument("--offers", type=Path, metavar="FILE", help="CSV: instance_type,cpus,memory_mib,gpus,arch,price")
+    plan.add_argument("--offers", type=Path, metavar="FILE", help=_OFFERS)
+    plan.add_argument(
+        "--history", type=Path, metavar="FILE", help="run times, from condor_history -json (the ledger's)"
+    )
     plan.add_argument("--spot", action="store_true", help="without --offers: use spot prices")
     _limit_options(plan, "no limit")
     plan.add_argument("--json", action="store_true", help="print JSON")
 
     auto = _command(commands, "autoscale", "autoscale:autoscale", "launch nodes as jobs wait", regional=True, name=True)
-    _launch_options(auto, "the usual families")
-    _limit_options(auto, f"{values.DEFAULT_HOURLY_COST}, unless another limit is given")
-    _budget_options(auto)
-    auto.add_argument(
-        "--total-cpus", type=values.limit, metavar="N", help="keep all instances of the region under this"
-    )
-    auto.add_argument("--burst-after", type=values.duration, default="0", metavar="D", help="ignore younger jobs (0)")
-    auto.add_argument("--constraint", type=values.expression, default="", metavar="EXPR", help="buy only for such jobs")
+    _autoscaler_options(auto, f"{values.DEFAULT_HOURLY_COST}, unless another limit is given")
     auto.add_argument("--resume", action="store_true", help="end every back-off as it starts")
     auto.add_argument("--check", action="store_true", help="check the options against the cloud, and stop")
     auto.add_argument("--once", action="store_true", help="make one pass")
     auto.add_argument("--dry-run", action="store_true", help="explain one pass, and change nothing")
     auto.add_argument("--yes", action="store_true", help=SUPPRESS)
+
+    simulate = _command(commands, "simulate", "simulate:simulate", "show what past jobs would have cost", regional=True)
+    add = simulate.add_argument
+    add("--trace", type=Path, required=True, metavar="FILE", help="output of condor_history -json, or CSV")
+    add("--offers", type=Path, metavar="FILE", help=_OFFERS)
+    add("--boot", type=values.duration, default="90s", metavar="D", help="from a launch until the node joins (90s)")
+    add("--cycle", type=values.duration, default="20s", metavar="D", help="the pool's NEGOTIATOR_CYCLE_DELAY (20s)")
+    _autoscaler_options(simulate, "no limit")
+    shown = simulate.add_mutually_exclusive_group()
+    shown.add_argument("--draw", action="store_true", help="also draw the nodes and the queue over time")
+    shown.add_argument("--json", action="store_true", help="print JSON, with every node and run")
 
     for word, summary in (
         ("pause", "stop an autoscaler's launches, and let its jobs run on"),
@@ -102,6 +110,23 @@ def _scaling_commands(commands: Any) -> None:
 
     why = _command(commands, "why", "why:why", "say why a job is not running on an annex")
     why.add_argument("job", type=values.job_or_cluster, metavar="JOB", help="such as 12.0, or 12 for a cluster")
+
+
+def _autoscaler_options(command: ArgumentParser, hourly_cost: str) -> None:
+    _launch_options(command, "the usual families", None)
+    _limit_options(command, hourly_cost)
+    _budget_options(command)
+    add = command.add_argument
+    add("--total-cpus", type=values.limit, metavar="N", help="keep all instances of the region under this")
+    add(
+        "--max-wait",
+        type=values.max_wait,
+        default="10m",
+        metavar="D",
+        help="a job may wait this long to save money (10m)",
+    )
+    add("--burst-after", type=values.duration, default="0", metavar="D", help="ignore younger jobs (0)")
+    add("--constraint", type=values.expression, default="", metavar="EXPR", help="buy only for such jobs")
 
 
 def _money_commands(commands: Any) -> None:
@@ -158,16 +183,16 @@ def _limit_options(command: ArgumentParser, hourly_cost: str) -> None:
     add("--max-hourly-cost", type=values.dollars, metavar="X", help=f"in dollars ({hourly_cost})")
 
 
-def _launch_options(command: ArgumentParser, default_type: str) -> None:
+def _launch_options(command: ArgumentParser, default_type: str, idle: str | None = "15m") -> None:
     add = command.add_argument
     add("--duration", type=values.duration, default="50m", metavar="D", help="the lease (50m)")
     add("--max-duration", type=values.duration, metavar="D", help="no extension goes past this (7d, or the lease)")
     add(
         "--idle",
         type=values.duration,
-        default="15m",
+        default=idle,
         metavar="D",
-        help="a node ends after this long without a job (15m)",
+        help=f"a node ends after this long without a job ({idle or 'as soon as that saves money'})",
     )
     _machine_options(command, default_type)
     add("--spot", action="store_true", help="use spot instances")

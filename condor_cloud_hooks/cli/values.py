@@ -13,6 +13,7 @@ from ..ledger.budget import Budget, Period, Scope, Span
 
 MAX_AMOUNT = 1_000_000
 DEFAULT_HOURLY_COST = 5
+LONGEST_WAIT_S = 30 * 86400
 
 
 def _matching(pattern: str, text: str, expected: str) -> re.Match[str]:
@@ -23,6 +24,13 @@ def _matching(pattern: str, text: str, expected: str) -> re.Match[str]:
 
 name, duration = argument_type(annex.parse_name), argument_type(annex.parse_duration)
 users, launcher = argument_type(annex.parse_users), argument_type(annex.parse_launcher)
+
+
+@argument_type
+def max_wait(text: str) -> float:
+    if (seconds := annex.parse_duration(text)) > LONGEST_WAIT_S:
+        raise BadValue.of(text, "a wait of up to 30 days: write it like 10m, or 0 to buy for every job at once")
+    return seconds
 
 
 @argument_type

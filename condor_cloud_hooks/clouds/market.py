@@ -1,9 +1,10 @@
 """What can be launched, from which image, at what price."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..annex import DISK_GIB_PER_CPU, MAX_DISK_GIB, SYSTEM_DISK_GIB, AnnexError
+from ..annex import CONDOR_ARCH, DISK_GIB_PER_CPU, MAX_DISK_GIB, SYSTEM_DISK_GIB, AnnexError
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,13 @@ class Market:
     prices: Prices
     # By type.
     zones: dict[str, frozenset[str]]
+
+    @classmethod
+    def on_paper(cls, types: Iterable[InstanceType], prices: Prices) -> "Market":
+        """For estimates. It has no real image or zone, so nothing can be launched from it."""
+        by_name = {kind.name: kind for kind in types}
+        images = {arch: Image("", arch, "", SYSTEM_DISK_GIB, True, ()) for arch in CONDOR_ARCH}
+        return cls(by_name, images, prices, dict.fromkeys(by_name, frozenset()))
 
     def system_disk_gib(self, name: str) -> int:
         return max(self.images[self.types[name].arch].root_gib, SYSTEM_DISK_GIB)

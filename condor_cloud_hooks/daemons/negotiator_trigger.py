@@ -1,6 +1,6 @@
-"""The negotiator trigger, on the central manager: starts a cycle when an annex slot opens while jobs wait.
+"""The negotiator trigger, on the central manager: starts a cycle when an annex node gains room while jobs wait.
 
-A new slot otherwise idles, paid for, until the next cycle. The negotiator still does all the matching.
+That room otherwise idles, paid for, until the next cycle. The negotiator still does all the matching.
 """
 
 import signal
@@ -33,6 +33,10 @@ def pause_between_cycles_s(last_cycle_s: float) -> int:
     return max(SHORTEST_PAUSE_S, round(2 * last_cycle_s))
 
 
+def _has_grown(before: object, cpus: object) -> bool:
+    return isinstance(before, int) and isinstance(cpus, int) and cpus > before
+
+
 class NegotiatorTrigger:
     def __init__(self) -> None:
         self._collector = htcondor2.Collector()
@@ -43,7 +47,7 @@ class NegotiatorTrigger:
         self._pause_s: int | None = None
 
     def poll(self) -> float:
-        """Trigger a cycle if a slot is new, and return how long to wait until the next poll."""
+        """Trigger a cycle if a slot is new or has more room, and return how long to wait until the next poll."""
         started = time.monotonic()
         if self._pause_s is not None and started > self._short_delay_until:
             self._set_pause(None)
@@ -61,6 +65,8 @@ class NegotiatorTrigger:
             for name, cpus in slots.items()
         ):
             self._trigger_cycle()
+        elif any(_has_grown(self._seen[name][1], cpus) for name, cpus in slots.items() if name in self._seen):
+            self._reschedule(self._query(htcondor2.AdType.Negotiator, "true"))  # At the site's own pace.
         self._seen = {name: (first_seen[name], cpus) for name, cpus in slots.items()}
         return max(POLL_S, PAUSE_PER_QUERY_SECOND * took_s)
 
@@ -71,6 +77,9 @@ class NegotiatorTrigger:
         self._short_delay_until = time.monotonic() + SHORT_DELAY_FOR_S
         if self._pause_s is None or wanted_s > self._pause_s:
             self._set_pause(wanted_s)
+        self._reschedule(negotiators)
+
+    def _reschedule(self, negotiators: list[Any]) -> None:
         for ad in negotiators:
             htcondor2.send_command(ad, _RESCHEDULE, None)
 

@@ -68,7 +68,7 @@ def _verdict(job: Any, slot: Any) -> str:
         return f"only for jobs of {owners}"
     if slot.get("AnnexState") != State.OPEN:
         return f"closed to new jobs ({text(slot, 'AnnexReason') or 'starting'})"
-    if time.time() + runtime_s >= number(slot, "AnnexVacateAt", float("inf")):
+    if time.time() + runtime_s >= number(slot, "AnnexFinishBy", number(slot, "AnnexVacateAt", float("inf"))):
         mend = "lower it, or run `condor_cloud extend`"
         return f"its MaxRuntime of {format_duration(runtime_s)} is longer than the lease: {mend}"
     if not slot_ads.matches(job, slot_ads.as_if_empty(slot)):

@@ -103,6 +103,15 @@ class LearnedAd(NamedTuple):
     seen_at: float
 
 
+class WorkflowDelay(NamedTuple):
+    """For how long a workflow's jobs have been left to wait in order to save money."""
+
+    workflow: str
+    delayed_s: float = 0
+    seen_at: float = 0
+    is_delayed: bool = False
+
+
 @dataclass
 class AutoscalerMemory:
     nodes: dict[str, WatchedNode] = field(default_factory=dict)
@@ -110,10 +119,15 @@ class AutoscalerMemory:
     predictions: dict[tuple[str, str], Prediction] = field(default_factory=dict)
     # By what it falls on, and that one's name.
     brakes: dict[tuple[str, str], Brake] = field(default_factory=dict)
+    delays: dict[str, WorkflowDelay] = field(default_factory=dict)
+    # From a launch to the node's first ad, as a running mean. 0 until one has joined.
+    boot_s: float = 0
 
     def watched(self, id: str) -> WatchedNode:
         """A blank record for a node that has none."""
         return self.nodes.get(id) or WatchedNode(id)
 
     def copy(self) -> "AutoscalerMemory":
-        return AutoscalerMemory(dict(self.nodes), dict(self.predictions), dict(self.brakes))
+        return AutoscalerMemory(
+            dict(self.nodes), dict(self.predictions), dict(self.brakes), dict(self.delays), self.boot_s
+        )

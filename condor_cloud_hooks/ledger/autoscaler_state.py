@@ -8,20 +8,21 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..annex import Hold
 from . import files
-from .autoscaler_rows import AutoscalerMemory, Bid, Brake, LearnedAd, Prediction, WatchedNode
+from .autoscaler_rows import AutoscalerMemory, Bid, Brake, LearnedAd, Prediction, WatchedNode, WorkflowDelay
 from .database import Database
 
 KEPT_DECISIONS = 20
 # A process that has not finished a pass for this long hangs.
 HUNG_AFTER_S = 10 * 60
 _OWN = "annex = ? AND region = ?"
-_Row = TypeVar("_Row", WatchedNode, Prediction, Brake, Bid)
+_Row = TypeVar("_Row", WatchedNode, Prediction, Brake, Bid, WorkflowDelay)
 # Each table, and how many of its first columns are the key.
 _TABLES: dict[type, tuple[str, int]] = {
     WatchedNode: ("watched_nodes", 1),
     Prediction: ("predictions", 2),
     Brake: ("brakes", 2),
     Bid: ("bids", 1),
+    WorkflowDelay: ("workflow_delays", 1),
 }
 
 
@@ -73,6 +74,8 @@ class AutoscalerState:
                 {each.id: each for each in self._rows(WatchedNode)},
                 {(each.node, each.kind): each for each in self._rows(Prediction)},
                 {(each.falls_on, each.name): each for each in self._rows(Brake)},
+                {each.workflow: each for each in self._rows(WorkflowDelay)},
+                self._db.value(f"SELECT seconds FROM boot_times WHERE {_OWN}", self._own) or 0,
             )
 
     def remember(self, before: AutoscalerMemory, after: AutoscalerMemory) -> None:
@@ -81,6 +84,9 @@ class AutoscalerState:
             self._change(WatchedNode, before.nodes.values(), after.nodes.values())
             self._change(Prediction, before.predictions.values(), after.predictions.values())
             self._change(Brake, before.brakes.values(), after.brakes.values())
+            self._change(WorkflowDelay, before.delays.values(), after.delays.values())
+            if after.boot_s != before.boot_s:
+                self._db.query("INSERT OR REPLACE INTO boot_times VALUES (?, ?, ?)", [*self._own, after.boot_s])
 
     def forget_failures(self) -> None:
         with self._db.transaction():

@@ -100,7 +100,7 @@ def _bring_up_to_date(db: Database) -> None:
             for statement in schema.MONEY_TABLES:
                 db.query(statement)
             db.query("INSERT INTO ledger VALUES (?, 0, 0)", [secrets.token_hex(6)])
-        for statement in schema.AUTOSCALER_TABLES:
+        for statement in (*(schema.AUTOSCALER_TABLES if version < 3 else ()), *schema.PACING_TABLES):
             db.query(statement)
         if version:
             migration.convert(db, version)

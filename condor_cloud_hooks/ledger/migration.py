@@ -18,7 +18,11 @@ from .rows import UNKNOWN_TYPE, EndReason, Lease, Location, PendingLaunch, Run
 # Format 1 kept only a sum for each owner.
 EARLIER_JOBS = "(earlier jobs)"
 # By format, the tables that have changed since.
-_TABLES = {1: ("annexes", "leases", "usage", "seen_ads"), 2: ("autoscalers", "watched_nodes", "cooling", "seen_ads")}
+_TABLES = {
+    1: ("annexes", "leases", "usage", "seen_ads"),
+    2: ("autoscalers", "watched_nodes", "cooling", "seen_ads"),
+    3: (),
+}
 _BATCH = 20_000
 
 
@@ -39,7 +43,12 @@ def set_aside(db: Database, version: int) -> None:
 
 def convert(db: Database, version: int) -> None:
     """Stopped launches and types without capacity are not carried over, as back-off finds their cause again."""
-    (_from_format_1 if version == 1 else _from_format_2)(db)
+    if version == 1:
+        _from_format_1(db)
+    else:
+        db.query("ALTER TABLE runs ADD COLUMN batch TEXT NOT NULL DEFAULT ''")
+    if version == 2:
+        _from_format_2(db)
     for table in _TABLES[version]:
         db.query(f"DROP TABLE old_{table}")
 

@@ -184,3 +184,5 @@ class Run(NamedTuple):
     has_ended: bool = False
     # Whether it ran to a good end. None if its access point has not said.
     completed: bool | None = None
+    # Its JobBatchName, as a Likeness has it.
+    batch: str = ""

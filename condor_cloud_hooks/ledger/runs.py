@@ -104,6 +104,7 @@ def _charged(run: JobRun, access_point: str, lease: Lease, count_from: float, no
         charged_until=max(start, until),
         has_ended=run.ended_at is not None or lease.ended_at is not None,
         completed=None if run.ended_at is None else run.completed,
+        batch=run.batch,
     )
 
 

@@ -1,6 +1,6 @@
-"""The ledger's tables, format 3. Times are Unix times, and a day is counted from 1970, in UTC."""
+"""The ledger's tables, format 4. Times are Unix times, and a day is counted from 1970, in UTC."""
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _LOCATION = "cloud TEXT NOT NULL, account TEXT NOT NULL, region TEXT NOT NULL, pool TEXT NOT NULL, user TEXT NOT NULL"
 MONEY_TABLES = f"""
@@ -28,7 +28,8 @@ CREATE TABLE runs (
     job TEXT, started_at REAL, access_point TEXT NOT NULL, instance TEXT NOT NULL, annex TEXT NOT NULL,
     type TEXT NOT NULL, owner TEXT NOT NULL, acct_group TEXT NOT NULL, command TEXT NOT NULL,
     max_runtime_s REAL NOT NULL, price REAL NOT NULL, charged_from REAL NOT NULL, charged_until REAL NOT NULL,
-    has_ended INTEGER NOT NULL, completed INTEGER, PRIMARY KEY (instance, job, started_at, access_point)
+    has_ended INTEGER NOT NULL, completed INTEGER, batch TEXT NOT NULL DEFAULT '',
+    PRIMARY KEY (instance, job, started_at, access_point)
 );
 CREATE INDEX runs_by_end ON runs (has_ended, charged_until, charged_from);
 CREATE INDEX completed_runs ON runs (owner, command, charged_until) WHERE completed = 1;
@@ -80,4 +81,12 @@ CREATE TABLE learned_ads (
 );
 CREATE TABLE IF NOT EXISTS waiting ({_OWN}, reason TEXT, jobs INTEGER NOT NULL, PRIMARY KEY (annex, region, reason));
 CREATE TABLE IF NOT EXISTS decisions ({_OWN}, at REAL NOT NULL, text TEXT NOT NULL)
+""".split(";\n")
+
+PACING_TABLES = f"""
+CREATE TABLE workflow_delays (
+    {_OWN}, workflow TEXT, delayed_s REAL NOT NULL, seen_at REAL NOT NULL, is_delayed INTEGER NOT NULL,
+    PRIMARY KEY (annex, region, workflow)
+);
+CREATE TABLE boot_times ({_OWN}, seconds REAL NOT NULL, PRIMARY KEY (annex, region))
 """.split(";\n")

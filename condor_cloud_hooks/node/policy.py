@@ -13,6 +13,8 @@ SHORTEST_KILL_MARGIN_S, KILL_MARGIN_S = 5, 15
 # A job that has not finished its last checkpoint by this long before the end is evicted without it.
 LAST_CALL_S = 21
 SHORTEST_EVICTION_S = 10
+# A live autoscaler keeps a busy node's lease further ahead than this.
+RENEWALS_TRUSTED_S = 25 * 60
 
 
 class PowerOff(Enum):
@@ -57,6 +59,8 @@ class Decision:
     vacate_at: float
     kill_at: float
     end: float
+    # A job starts only if its MaxRuntime ends before this.
+    finish_by: float
 
 
 def eviction_order(settings: Settings, notices: Notices) -> str:
@@ -97,7 +101,9 @@ def decide(facts: Facts, now: float) -> Decision:
         state, reason = State.DRAINING, "; ".join(filter(None, (leaving, closed)))
     else:
         state, reason = State.OPEN, ""
-    return Decision(state, reason, power_off, vacate_at, kill_at, last.end)
+    is_renewed = len(deadlines) == 1 and settings.lease_end > now + RENEWALS_TRUSTED_S
+    finish_by = max(vacate_at, settings.renewed_until - settings.vacate_time_s) if is_renewed else vacate_at
+    return Decision(state, reason, power_off, vacate_at, kill_at, last.end, finish_by)
 
 
 def _kill_time(evicting_since: float, end: float) -> float:

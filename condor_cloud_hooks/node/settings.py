@@ -21,7 +21,9 @@ LIVE_TAGS: dict[Tag, Callable[[str], Any]] = {
 # With both of these, the sweeper ends the instance too.
 _SWEEPER_TAGS = (Tag.POOL, Tag.LAUNCHED_BY)
 POLLED_TAGS = (*LIVE_TAGS, *_SWEEPER_TAGS)
-NODE_TAGS = (Tag.NAME, Tag.OWNERS, Tag.COLLECTOR, Tag.BUNDLE, Tag.HOURLY_PRICE, Tag.PRICES, *POLLED_TAGS)
+_AUTOSCALER_TAGS = (Tag.TOO_SMALL, Tag.RENEWED_UNTIL)
+_PRICE_TAGS = (Tag.HOURLY_PRICE, Tag.PRICES)
+NODE_TAGS = (Tag.NAME, Tag.OWNERS, Tag.COLLECTOR, Tag.BUNDLE, *_PRICE_TAGS, *_AUTOSCALER_TAGS, *POLLED_TAGS)
 # Where the node goes by a lease tag's last good value, what the sweeper sees instead is kept under this name.
 _AS_SEEN = {tag: f"{tag} as seen" for tag in (Tag.LEASE_EXPIRES, Tag.DURATION, Tag.LEASE_LIMIT)}
 
@@ -36,6 +38,8 @@ class Settings:
     vacate_time_s: float = annex.DEFAULT_VACATE_TIME_S
     stop: Stop | None = None
     reservation: tuple[tuple[int, int, int, int], ...] = ()
+    too_small: tuple[tuple[int, int], ...] = ()
+    renewed_until: float = 0
     drain_on_rebalance: bool = False
     jobs_may_use_metadata: bool = False
     # Why no job may run: passing over a bad name or owner list would let the wrong jobs in.
@@ -76,6 +80,8 @@ def resolve(tags: Mapping[str, str], knobs: Mapping[str, str], launched_at: floa
         vacate_time_s=first(_parse_vacate_time, Knob.VACATE_TIME, default=annex.DEFAULT_VACATE_TIME_S),
         stop=first(annex.parse_stop, Tag.STOP, default=None),
         reservation=first(annex.parse_reservation, Tag.RESERVATION, default=()),
+        too_small=annex.too_small(tags),
+        renewed_until=annex.renewed_until(tags),
         drain_on_rebalance=first(annex.parse_bool, Knob.DRAIN_ON_REBALANCE, default=False),
         jobs_may_use_metadata=first(annex.parse_bool, Knob.JOBS_MAY_USE_METADATA, default=False),
         closed="; ".join(fatal),

@@ -117,13 +117,14 @@ class Watchdog:
             "AnnexReason": "; ".join(filter(None, reasons)),
             "AnnexLeaseExpires": decision.end,
             "AnnexVacateAt": decision.vacate_at,
+            "AnnexFinishBy": decision.finish_by,
             "AnnexEvictingSince": self._memory.evicting_since,
             "AnnexLastCall": time.time() >= decision.end - LAST_CALL_S,
             "AnnexKilling": time.time() >= decision.kill_at,
             "AnnexIdleSince": self._memory.idle_since,
             "AnnexIdleTimeout": facts.settings.idle_timeout_s,
             "AnnexRebalanceRecommended": facts.notices.rebalance,
-            "AnnexReservation": cron.Expression(reservation.expression(reserved)),
+            "AnnexReservation": cron.Expression(reservation.expression(reserved, facts.settings.too_small)),
         }
         if attributes != self._published:
             if any(attributes[name] != self._published.get(name) for name in ("AnnexState", "AnnexReason")):

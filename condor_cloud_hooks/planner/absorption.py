@@ -29,7 +29,7 @@ def absorb(demands: Sequence[Demand], rooms: Sequence[Room], last: Collection[in
     def take(at: int, index: int, most: float) -> int:
         takes_all = rooms[at].is_static or demands[index].fills_slot
         count = int(min(most, left[index], demands[index].size.copies_in(sizes[at]), 1 if takes_all else math.inf))
-        if not count or not rooms[at].admits(index):
+        if not count or demands[index].size.is_among(rooms[at].too_small) or not rooms[at].admits(index):
             return 0
         left[index] -= count
         sizes[at] = NO_ROOM if takes_all else sizes[at].less(demands[index].size, count)

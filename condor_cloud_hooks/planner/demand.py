@@ -8,6 +8,7 @@ from ..pool.jobs import HELD, IDLE, NOT_IN_A_SLOT, PARALLEL, JobGroup
 # A job that was started this often and is idle again fails at once, or outlives its lease.
 MAX_STARTS, MAX_STARTS_WITH_CHECKPOINTS = 4, 50
 LEASE_OVER_RUNTIME_S = BOOT_LIMIT_S + DEFAULT_VACATE_TIME_S
+RUNTIME_TOO_LONG = "their MaxRuntime does not fit --max-duration"
 
 
 def waits_for_a_slot(group: JobGroup) -> bool:
@@ -31,5 +32,5 @@ def obstacle(group: JobGroup, now: float, longest_lease_s: float = math.inf) -> 
     if group.number("NumShadowStarts") >= most:
         return f"they were started {most} times or more, so they fail at once or outlive their lease"
     if lease_for(group.number("MaxRuntime")) > longest_lease_s:
-        return "their MaxRuntime does not fit --max-duration"
+        return RUNTIME_TOO_LONG
     return ""

@@ -22,10 +22,13 @@ class Size(NamedTuple):
         return cls(max(1, math.ceil(cpus)), memory_steps * MEMORY_STEP_MIB, math.ceil(gpus), math.ceil(disk_kib / 1024))
 
     def copies_in(self, room: "Size") -> int:
-        return max(0, min(have // need for need, have in zip(self, room, strict=True) if need))
+        return max(0, min([have // need for need, have in zip(self, room, strict=True) if need]))
+
+    def is_among(self, too_small: Collection[tuple[int, int]]) -> bool:
+        return not self.gpus and any(self.cpus <= cpus and self.memory_mib <= mib for cpus, mib in too_small)
 
     def less(self, job: "Size", count: int) -> "Size":
-        return Size(*(have - count * need for have, need in zip(self, job, strict=True)))
+        return Size(*[have - count * need for have, need in zip(self, job, strict=True)])
 
 
 NO_ROOM = Size(0, 0, 0, 0)
@@ -41,6 +44,8 @@ class Demand:
     types: Collection[str] | None = None
     # Whether each takes all that its slot has, as with request_cpus = TARGET.Cpus.
     fills_slot: bool = False
+    # How much longer a node lives for each doubling of the jobs on it, as a share, since it waits for the last.
+    straggling: float = 0
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,8 @@ class Room:
     is_static: bool = False
     # Whether the jobs that it waits for may be missing from the demands, as on another annex's node.
     keeps_reserved: bool = False
+    # The sizes of job that it turns away.
+    too_small: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)

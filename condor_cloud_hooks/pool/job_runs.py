@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from .. import condor
 from .access_points import AccessPoint
 from .classads import number, text
-from .jobs import accounting_group
+from .jobs import Likeness, accounting_group
 
-_ATTRIBUTES = """ClusterId ProcId RemoteHost User AcctGroup AccountingGroup Cmd MaxRuntime CpusProvisioned
-    MachineAttrCpus0 RequestCpus JobCurrentStartDate EpochWriteDate ExitCode LastVacateTime""".split()  # noqa: SIM905
+_ATTRIBUTES = """ClusterId ProcId RemoteHost User AcctGroup AccountingGroup Cmd JobBatchName MaxRuntime
+    CpusProvisioned MachineAttrCpus0 RequestCpus JobCurrentStartDate EpochWriteDate ExitCode
+    LastVacateTime""".split()  # noqa: SIM905
 _VACATED_AT_ONCE = 1000
 
 
@@ -27,6 +28,7 @@ class JobRun(NamedTuple):
     command: str
     cpus: float
     max_runtime_s: float
+    batch: str = ""
 
 
 def read(point: AccessPoint, id_pattern: str, ended_since: float) -> list[JobRun]:
@@ -83,4 +85,5 @@ def _run(ad: dict[str, Any], slot_name: str, ended_at: float | None) -> JobRun:
         command=text(ad, "Cmd"),
         cpus=next((count for count in cpus if count > 0), 1),
         max_runtime_s=max(0, number(ad, "MaxRuntime", 0.0)),
+        batch=Likeness.of(ad).batch,
     )

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import classads
 
@@ -13,6 +13,24 @@ IN_A_SLOT_NOW = (RUNNING, 6, 7)
 NOT_IN_A_SLOT = (7, 9, 12)
 PARALLEL = 11
 WAIT_REASON = "AnnexWaitReason"
+
+
+# What tells how long a job may run, and how long it may be left to wait.
+PACING_ATTRIBUTES = ("Cmd", "JobBatchName", "DAGManJobId")
+
+
+class Likeness(NamedTuple):
+    """Jobs that agree in these are expected to run about as long."""
+
+    owner: str = ""
+    command: str = ""
+    batch: str = ""
+
+    @classmethod
+    def of(cls, ad: Any) -> "Likeness":
+        # DAGMan adds its own cluster to the batch's name, which would hide one run of a workflow from the next.
+        batch = re.sub(r"\+\d+$", "", classads.text(ad, "JobBatchName"))
+        return cls(classads.text(ad, "User") or classads.text(ad, "Owner"), classads.text(ad, "Cmd"), batch)
 
 
 @dataclass(frozen=True)
@@ -32,9 +50,17 @@ class JobGroup:
     clusters: range = range(0)
     # The values that its jobs have for AnnexWaitReason, with an empty one for none.
     wait_reasons: frozenset[str] = frozenset()
+    # When its jobs became idle and how many did, oldest first. The time is 0 for those before the reader's window.
+    arrivals: tuple[tuple[float, int], ...] = ()
 
     def number(self, name: str, default: float = 0.0) -> float:
         return classads.number(self.ad, name, default)
+
+
+def workflow_of(ad: Any) -> str:
+    """A name for the run of DAGMan that submitted the job. Empty if none did."""
+    cluster = classads.number(ad, "DAGManJobId", 0.0)
+    return f"{Likeness.of(ad).owner} {cluster:.0f}" if cluster else ""
 
 
 def concurrency_limits(ad: Any) -> dict[str, float]:

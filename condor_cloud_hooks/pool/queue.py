@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ _ALIKE = """Requirements RequestCpus RequestMemory RequestGpus RequestDisk Owner
     MaxRuntime JobStatus JobUniverse ConcurrencyLimits DeferralTime DeferralPrepTime AcctGroup AccountingGroup
     NumShadowStarts SuccessCheckpointExitCode""".split()  # noqa: SIM905
 _OF_ONE_READING = ("JobCount", "JobIds", "Id", "ServerTime", WAIT_REASON)
+_IDLE_SINCE = "EnteredCurrentStatus"
 _FACTORY = ("ClusterId", "TotalSubmitProcs", "JobMaterializeNextProcId", "JobMaterializeLimit", "JobsPresent")
 _HELD_BACK = (
     "min({TotalSubmitProcs - JobMaterializeNextProcId, (JobMaterializeLimit ?: TotalSubmitProcs) - JobsPresent})"
@@ -36,11 +38,26 @@ class Queue:
     problems: list[str]
 
 
-def read(young_after: float | None = None, more: Sequence[str] = (), of: Sequence[Schedd] | None = None) -> Queue:
-    """Read the annex jobs that are idle or held. Jobs are alike only if they also agree in the attributes of `more`."""
+def read(
+    young_after: float | None = None,
+    more: Sequence[str] = (),
+    of: Sequence[Schedd] | None = None,
+    timed_after: float | None = None,
+) -> Queue:
+    """Read the annex jobs that are idle or held. Jobs are alike only if they also agree in the attributes of `more`.
+
+    Only those that became idle since `timed_after` tell when they did, as an old queue would fall into many groups.
+    """
+    waiting = f"(JobStatus == {IDLE} || JobStatus == {HELD})"
+    parts: dict[str, Sequence[str]] = {waiting: ()}
+    if timed_after:
+        is_recent = f"({_IDLE_SINCE} > {timed_after:.0f})"
+        parts = {f"{waiting} && {is_recent} =!= true": (), f"{waiting} && {is_recent} =?= true": [_IDLE_SINCE]}
 
     def read_one(schedd: Schedd) -> list[JobGroup]:
-        groups = _merged(waiting_groups(schedd, young_after, more, f"(JobStatus == {IDLE} || JobStatus == {HELD})"))
+        groups = _merged(
+            group for part, by in parts.items() for group in waiting_groups(schedd, young_after, more, part, by)
+        )
         return [*groups, *(_not_yet_materialized(schedd, young_after, more) if groups else ())]
 
     with ThreadPoolExecutor() as threads:
@@ -84,6 +101,7 @@ def waiting_groups(
                 first_job=ids[0],
                 clusters=range(first, last + 1),
                 wait_reasons=frozenset([reason]),
+                arrivals=((classads.number(ad, _IDLE_SINCE, 0.0), count),),
             )
 
 
@@ -121,7 +139,7 @@ def _without(lines: list[str], names: set[str]) -> list[str]:
 
 
 def _merged(groups: Iterable[JobGroup]) -> list[JobGroup]:
-    """Join the groups that differ only in what they have been told."""
+    """Join the groups that differ only in what they have been told, and in when they came."""
     merged: dict[str, JobGroup] = {}
     for group in groups:
         if other := merged.get(group.signature):
@@ -130,11 +148,15 @@ def _merged(groups: Iterable[JobGroup]) -> list[JobGroup]:
             )
             reasons = other.wait_reasons | group.wait_reasons
             merged[group.signature] = replace(
-                other, count=other.count + group.count, clusters=clusters, wait_reasons=reasons
+                other,
+                count=other.count + group.count,
+                clusters=clusters,
+                wait_reasons=reasons,
+                arrivals=other.arrivals + group.arrivals,
             )
         else:
             merged[group.signature] = group
-    return list(merged.values())
+    return [replace(group, arrivals=tuple(sorted(group.arrivals))) for group in merged.values()]
 
 
 def _not_yet_materialized(schedd: Schedd, young_after: float | None, more: Sequence[str]) -> Iterator[JobGroup]:
@@ -149,4 +171,4 @@ def _not_yet_materialized(schedd: Schedd, young_after: float | None, more: Seque
         clusters = f"JobStatus == {IDLE} && member(ClusterId, {{{','.join(map(str, held_back))}}})"
         for group in waiting_groups(schedd, young_after, more, clusters, ["ClusterId"]):
             if count := held_back.pop(group.clusters.start, 0):
-                yield replace(group, count=count, clusters=range(0))
+                yield replace(group, count=count, clusters=range(0), arrivals=((time.time(), count),))

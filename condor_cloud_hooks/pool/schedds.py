@@ -9,9 +9,12 @@ from .. import condor
 from ..condor import CondorError
 from . import slots
 from .classads import number
-from .jobs import IN_A_SLOT_NOW, NOT_IN_A_SLOT
+from .jobs import IN_A_SLOT_NOW, NOT_IN_A_SLOT, PACING_ATTRIBUTES
 
-_ATTRIBUTES = "GlobalJobId RemoteHost User AcctGroup AccountingGroup CpusProvisioned ConcurrencyLimits JobUniverse"
+_ATTRIBUTES = (
+    *"GlobalJobId RemoteHost User AcctGroup AccountingGroup CpusProvisioned ConcurrencyLimits JobUniverse".split(),  # noqa: SIM905
+    *("JobCurrentStartDate", "MaxRuntime", *PACING_ATTRIBUTES),
+)
 
 
 class Schedd(NamedTuple):
@@ -55,6 +58,6 @@ def unanswered(name: str, error: CondorError) -> str:
 
 def _running_on(address: str) -> list[dict[str, Any]]:
     constraint = " || ".join(f"JobStatus == {status}" for status in IN_A_SLOT_NOW)
-    asked = ("-allusers", "-json", "-constraint", constraint, "-attributes", _ATTRIBUTES.replace(" ", ","))
+    asked = ("-allusers", "-json", "-constraint", constraint, "-attributes", ",".join(_ATTRIBUTES))
     ads = condor.parse_json(condor.run("condor_q", *(("-address", address) if address else ()), *asked))
     return [ad for ad in ads if ad.get("JobUniverse") not in NOT_IN_A_SLOT]

@@ -192,8 +192,8 @@ class ModelPool:
         assert not snapshot.prospects or self.why.total() == sum(jobs.idle for _, jobs in queued)
         for id, end in decision.renew.items():
             self.machines[int(id)].instance.tags[Tag.LEASE_EXPIRES] = format_time(end)
-        for ids, tag, value in ((decision.drain, Tag.STOP, "drain"), (decision.unreserve, Tag.RESERVATION, "none")):
-            for id in ids:
+        for values, tag in ((dict.fromkeys(decision.drain, "drain"), Tag.STOP), (decision.unreserve, Tag.RESERVATION)):
+            for id, value in values.items():
                 self.machines[int(id)].instance.tags[tag] = value
         for planned in decision.launches:
             if self.dice.random() < self.flakiness:

@@ -1,0 +1,165 @@
+"""How many of the waiting jobs need a new slot now, if all are to start within --max-wait. Pure.
+
+The others follow in slots that come free. A forecast may be wrong, so it is made afresh at each pass, and a job whose
+time is nearly up is bought for whatever was expected before.
+"""
+
+import bisect
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..annex import NEVER
+from ..ledger.autoscaler_rows import AutoscalerMemory
+from ..planner.model import Size
+from . import terms, watching, workflows
+from .experience import Experiences
+from .nodes import RunningJob
+from .selection import Selection
+from .snapshot import ABSORBED, Snapshot
+
+FOLLOWING = "to save money they wait for slots that will come free, up to --max-wait"
+# Of --max-wait, this share is kept for a late boot and for the negotiator.
+MARGIN = 0.08
+# Jobs that came within this share of --max-wait have one deadline.
+_DEADLINE_STEP = 0.05
+# From one job's end to the next one's start in the same slot.
+TURNOVER_S = 1
+# By their holder and size: each one's node, and its job.
+_BusySlots = defaultdict[tuple[str, Size], list[tuple[str, RunningJob]]]
+
+
+class Cohort(NamedTuple):
+    deadline: float
+    # How many jobs, and how long each is expected to hold a slot.
+    size: int
+    seconds: float
+    is_known: bool
+
+
+class Pacing:
+    """Jobs go by their index. A line is one owner's jobs of one size, which take over each other's slots."""
+
+    def __init__(
+        self, snapshot: Snapshot, memory: AutoscalerMemory, selection: Selection, known: Experiences, now: float
+    ) -> None:
+        assert snapshot.prospects
+        self._rules, self._prospects, self._jobs = snapshot.rules, snapshot.prospects, snapshot.prospects.jobs
+        self._memory, self._selection, self._known, self._now = memory, selection, known, now
+        self._nodes = {node.id: node for node in snapshot.nodes}
+        self._boot_s = watching.boot_s(memory, self._rules.max_wait_s)
+        self._ready_at = now + self._boot_s
+        self.due_at = NEVER
+
+    def set_aside_what_can_wait(self, taken: Mapping[str, Counter[int]]) -> None:
+        """`taken` has the jobs that each free or booting slot will take."""
+        selection, lines = self._selection, defaultdict(list)
+        for index, match in selection.matches.items():
+            if selection.left[index] or selection.why[index][ABSORBED]:
+                lines[
+                    self._jobs[index].owner, match.size[:3], match.possible_types, terms.is_short(self._jobs[index])
+                ].append(index)
+        placed: defaultdict[int, list[float]] = defaultdict(list)
+        for name, counts in taken.items():
+            for index, count in counts.items():
+                placed[index] += [self._opens_at(name)] * count
+        busy = self._busy_slots()
+        waiting_owners = {owner for owner, *_ in lines}
+        for line in sorted(
+            lines.values(),
+            key=lambda line: (selection.matches[line[0]].size, self._jobs[line[0]].max_runtime_s),
+            reverse=True,
+        ):
+            if any(selection.left[index] for index in line):
+                free_at = [at for index in line for at in placed[index]]
+                coming = len(free_at)
+                free_at += self._take_slots(line, busy, waiting_owners)
+                self._keep(line, self._slots_to_buy(line, free_at, coming))
+
+    def _opens_at(self, name: str) -> float:
+        node = self._nodes.get(name)
+        return max(self._now, node.instance.launched_at + self._boot_s) if node and not node.has_ad else self._now
+
+    def _busy_slots(self) -> _BusySlots:
+        busy: _BusySlots = defaultdict(list)
+        for node in self._nodes.values():
+            for job in node.jobs if node.has_ad and not node.draining else ():
+                busy[job.likeness.owner, job.size].append((node.id, job))
+        return busy
+
+    def _take_slots(self, line: Sequence[int], busy: _BusySlots, waiting: set[str]) -> list[float]:
+        """When the busy slots that the line could use come free. An owner who has jobs waiting keeps their own."""
+        first = max(line, key=lambda index: self._jobs[index].max_runtime_s)
+        owner, size, ends = self._jobs[first].owner, self._selection.matches[first].size, []
+
+        for (holder, slot), jobs in busy.items():
+            if (holder == owner or holder not in waiting) and size._replace(disk_mib=0).copies_in(slot):
+                usable = {
+                    id
+                    for id in {id for id, _ in jobs}
+                    if not size.is_among(self._nodes[id].too_small) and self._prospects.suits(id, first)
+                }
+                ends += [self._known.end_of(job) for id, job in jobs if id in usable]
+                jobs[:] = [(id, job) for id, job in jobs if id not in usable]
+        return ends
+
+    def _slots_to_buy(self, line: Sequence[int], free_at: list[float], coming: int) -> int:
+        """`free_at` has when each slot is free for the line. So many of those are sure to be, as they are `coming`."""
+        free_at.sort()
+        buy = jobs = untried = 0
+        work_s = 0.0
+        for cohort in sorted(cohort for index in line for cohort in self._cohorts(index)):
+            jobs, work_s = jobs + cohort.size, work_s + cohort.size * cohort.seconds
+            untried += 0 if cohort.is_known else cohort.size
+            each_s, by = work_s / jobs, max(cohort.deadline, self._ready_at)
+            turns = 1 + (by - self._ready_at) // each_s
+            if turns > 1 and not cohort.is_known and self._rules.keeps_running:
+                # They may be short, and those that run will soon tell.
+                self.due_at = min(self.due_at, cohort.deadline - self._boot_s)
+            elif jobs > coming + buy * turns:
+                started = sum([1 + (by - at) // each_s for at in free_at[: bisect.bisect_right(free_at, by)]])
+                needed = math.ceil((jobs - max(coming, started)) / turns)
+                if turns == 1 and needed > 0 and by > self._ready_at and (odd := needed % self._whole_node(line)):
+                    self.due_at, needed = min(self.due_at, by - self._boot_s), needed - odd
+                buy = max(buy, needed)
+        least = math.ceil(math.sqrt(untried) / 2) or int(not free_at)
+        if self._is_of_a_workflow(line):
+            least = max(least, workflows.slots_worth_having(work_s, self._boot_s))
+        soon = bisect.bisect_right(free_at, self._now + self._rules.max_wait_s)
+        return max(buy, min(least, jobs) - (len(free_at) if untried else soon))
+
+    def _whole_node(self, line: Sequence[int]) -> int:
+        """How many fill the cheapest node. Fewer wait for company or for a gap, unless that would delay a workflow."""
+        match = self._selection.matches[line[0]]
+        cheapest = self._prospects.catalog.cheapest(match.packed_size, match.possible_types)
+        if not cheapest or match.fills_slot or not self._rules.keeps_running or self._is_of_a_workflow(line):
+            return 1
+        return match.packed_size.copies_in(cheapest[0].size)
+
+    def _is_of_a_workflow(self, line: Sequence[int]) -> bool:
+        return any(self._jobs[index].workflow for index in line)
+
+    def _cohorts(self, index: int) -> Iterator[Cohort]:
+        jobs, rules, selection = self._jobs[index], self._rules, self._selection
+        known = self._known.of(jobs.likeness)
+        longest_s = min(rules.max_wait_s, jobs.max_runtime_s or NEVER)
+        seconds = TURNOVER_S + (known.mean_s(longest_s) if known.is_known or rules.keeps_running else longest_s)
+        latest = self._ready_at + workflows.time_left_s(self._memory, jobs.workflow, rules.max_wait_s)
+        left, since = selection.left[index] + selection.why[index][ABSORBED], -NEVER
+        sizes: dict[float, int] = {}
+        for at, count in jobs.arrivals or [(0, left)]:
+            if count := min(count, left):
+                since = at if at > since + _DEADLINE_STEP * rules.max_wait_s else since
+                sizes[since], left = sizes.get(since, 0) + count, left - count
+        for since, size in sizes.items():
+            deadline = since + rules.burst_after_s + (1 - MARGIN) * rules.max_wait_s
+            yield Cohort(min(deadline, latest), size, seconds, known.is_known)
+
+    def _keep(self, line: Sequence[int], slots: int) -> None:
+        """Leave so many jobs to be bought for, from the groups that have waited longest."""
+        selection = self._selection
+        for index in sorted(line, key=lambda index: min(self._jobs[index].arrivals, default=(0, 0))):
+            kept = min(slots, selection.left[index])
+            selection.set_aside(index, FOLLOWING, selection.left[index] - kept)
+            slots -= kept
