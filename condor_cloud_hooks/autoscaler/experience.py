@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..ledger.run_times import LEARNT_FROM, PastRuns
 from ..pool.jobs import Likeness
-from .nodes import RunningJob
+from .nodes import JobOnNode
 
 # A job that has outlasted all like it counts for the first multiple of its age in their mean. Its slot is counted on
 # only from the second.
@@ -50,7 +50,7 @@ class Experience(NamedTuple):
 
 
 class Experiences:
-    def __init__(self, past: Callable[[Likeness], PastRuns], running: Iterable[RunningJob], now: float) -> None:
+    def __init__(self, past: Callable[[Likeness], PastRuns], running: Iterable[JobOnNode], now: float) -> None:
         self._past, self._now = past, now
         self._starts: defaultdict[Likeness, list[float]] = defaultdict(list)
         for job in running:
@@ -62,7 +62,7 @@ class Experiences:
         starts = sorted([at for at in self._starts[likeness] if at >= since])
         return Experience(lengths_s, [max(0, self._now - at) for at in starts[:LEARNT_FROM]])
 
-    def end_of(self, job: RunningJob) -> float:
+    def end_of(self, job: JobOnNode) -> float:
         age_s = self._now - job.started_at
         length_s = _length_s(self._past(job.likeness).lengths_s, age_s, LIKELY)
         return job.started_at + (length_s or LONG_OVERTIME * max(1, age_s))

@@ -16,7 +16,7 @@ from ..pool.jobs import Likeness, workflow_of
 _AD_LIFETIME_S = 900
 
 
-class RunningJob(NamedTuple):
+class JobOnNode(NamedTuple):
     # Of its slot, which the next job can take over.
     size: Size
     likeness: Likeness
@@ -25,7 +25,7 @@ class RunningJob(NamedTuple):
     workflow: str = ""
 
     @classmethod
-    def of(cls, job: Any, claim: Any) -> "RunningJob":
+    def of(cls, job: Any, claim: Any) -> "JobOnNode":
         started_at, max_runtime_s = number(job, "JobCurrentStartDate", 0.0), number(job, "MaxRuntime", 0.0)
         return cls(size_of(claim), Likeness.of(job), started_at, max(0, max_runtime_s), workflow_of(job))
 
@@ -42,7 +42,7 @@ class Node:
     # Whether there is fresh evidence that a job runs on it, and whose jobs the schedds say those are.
     busy: bool = False
     owners: frozenset[str] = frozenset()
-    jobs: Sequence[RunningJob] = ()
+    jobs: Sequence[JobOnNode] = ()
     # The rest is from its ads. One that is overdue for an update counts as none.
     has_ad: bool = False
     # Why it takes no jobs, if it does not.
@@ -80,7 +80,7 @@ class Node:
             is_ours,
             busy=bool(jobs) or len(with_job) > len(checked),
             owners=frozenset(text(job, "User") for job in jobs),
-            jobs=[RunningJob.of(job, by_name.get(text(job, "RemoteHost"), {})) for job in jobs],
+            jobs=[JobOnNode.of(job, by_name.get(text(job, "RemoteHost"), {})) for job in jobs],
             has_ad=bool(slots),
             joined_at=min((number(slot, "DaemonStartTime", 0.0) for slot in slots), default=0),
             idle_since=min((number(slot, "AnnexIdleSince", 0.0) for slot in slots), default=0),

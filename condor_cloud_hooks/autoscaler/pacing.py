@@ -15,7 +15,7 @@ from ..ledger.autoscaler_rows import AutoscalerMemory
 from ..planner.model import Size
 from . import terms, watching, workflows
 from .experience import Experiences
-from .nodes import RunningJob
+from .nodes import JobOnNode
 from .selection import Selection
 from .snapshot import ABSORBED, Snapshot
 
@@ -27,7 +27,7 @@ _DEADLINE_STEP = 0.05
 # From one job's end to the next one's start in the same slot.
 TURNOVER_S = 1
 # By their holder and size: each one's node, and its job.
-_BusySlots = defaultdict[tuple[str, Size], list[tuple[str, RunningJob]]]
+_BusySlots = defaultdict[tuple[str, Size], list[tuple[str, JobOnNode]]]
 
 
 class Cohort(NamedTuple):

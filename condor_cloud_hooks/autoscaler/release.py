@@ -18,7 +18,7 @@ KEPT, KEPT_FOR_A_WORKFLOW = 0.1, 0.5
 SHORTEST_KEPT_S = 2
 
 
-class Release(NamedTuple):
+class Releases(NamedTuple):
     nodes: list[Node]
     # When the next one is due.
     due_at: float
@@ -31,11 +31,11 @@ def idle_nodes(
     memory: AutoscalerMemory,
     rules: Rules,
     now: float,
-) -> Release:
+) -> Releases:
     """`wanting` counts the jobs that could start. A node that `create` started keeps to its own timeout."""
     idle = [node for node in nodes if node.is_idle and not node.draining and memory.watched(node.id).image]
     if not (idle and rules.releases):
-        return Release([], NEVER)
+        return Releases([], NEVER)
     ids = {node.id for node in idle}
     demands = [
         Demand(each.match.size, count) if isinstance(each.match, Match) else Demand(NO_ROOM, 0)
@@ -53,4 +53,4 @@ def idle_nodes(
             released.append(node)
         else:
             due_at = min(due_at, until)
-    return Release(released, due_at)
+    return Releases(released, due_at)

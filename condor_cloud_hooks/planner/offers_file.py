@@ -7,15 +7,10 @@ from ..annex import AnnexError
 from ..clouds.market import InstanceType
 from . import csv_file
 from .csv_file import whole
-from .model import Candidate
 
 COLUMNS = ("instance_type", "cpus", "memory_mib", "gpus", "arch", "price")
 MAX_FILE_BYTES = 8 * 2**20
 _ARCH = {"x86_64": "x86_64", "amd64": "x86_64", "x86-64": "x86_64", "arm64": "arm64", "aarch64": "arm64"}
-
-
-def read_csv(file: Path) -> list[Candidate]:
-    return [Candidate.of(kind, price=price) for kind, price in read_prices(file)]
 
 
 def read_prices(file: Path) -> list[tuple[InstanceType, float]]:

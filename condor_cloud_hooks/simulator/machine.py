@@ -5,7 +5,7 @@ from functools import cached_property
 
 from ..annex import NEVER, State, Tag
 from ..autoscaler.funding import Purchase
-from ..autoscaler.nodes import Node, RunningJob
+from ..autoscaler.nodes import JobOnNode, Node
 from ..autoscaler.renewal import AHEAD_S, SLACK_S
 from ..clouds.instance import Instance
 from ..clouds.market import Offer
@@ -26,9 +26,9 @@ class Stay:
     completed: bool = False
 
     @cached_property
-    def as_seen(self) -> RunningJob:
+    def as_seen(self) -> JobOnNode:
         needs = self.job.needs
-        return RunningJob(self.slot, needs.likeness, self.started_at, needs.max_runtime_s, needs.workflow)
+        return JobOnNode(self.slot, needs.likeness, self.started_at, needs.max_runtime_s, needs.workflow)
 
 
 class Machine:
