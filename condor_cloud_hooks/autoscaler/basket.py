@@ -183,12 +183,12 @@ class Basket:
             plan = sizing.plan(demands, self._catalog, self.limits)
             if all(reason != INSTANCES_REACHED for _, reason in plan.unplaced.values()):
                 return plan
-        return planner.plan(demands, self._catalog.candidates, self.limits)
+        return self._catalog.pack(tuple(demands), self.limits)
 
     def _demand(self, index: int, count: int, shares_gpu_nodes: bool) -> Demand:
         match, types = self.match(index), self._types[index]
         if match.fills_slot and (alone := self.launch_for(index, types)):  # It gets a node to itself.
-            return Demand(alone.candidate.size._replace(disk_mib=match.size.disk_mib), count, [alone.candidate.type])
+            return Demand(alone.candidate.size._replace(disk_mib=match.size.disk_mib), count, (alone.candidate.type,))
         types = types if shares_gpu_nodes else self.allowed(index, types)
         return Demand(match.packed_size, count, types, straggling=self.straggling.get(index, 0))
 

@@ -10,13 +10,14 @@ import numpy as np
 from ..annex import MAX_DISK_GIB, SYSTEM_DISK_GIB, Tag
 from ..clouds.instance import Instance
 from ..clouds.market import Market, Offer
-from ..planner.model import Candidate, Launch, Limits, Size
+from ..planner import planner
+from ..planner.model import Candidate, Demand, Launch, Limits, Plan, Size
 from ..planner.packing import Array
 from .nodes import Node
 
 # Jobs often write more than they ask for, and the file system takes its share.
 DISK_HEADROOM = 1.25
-_KEPT_ANSWERS = 10_000
+_KEPT_ANSWERS, _KEPT_PLANS = 10_000, 100
 
 
 class Catalog:
@@ -34,6 +35,7 @@ class Catalog:
         self.without_gpus = functools.lru_cache(_KEPT_ANSWERS)(self._without_gpus)
         self._mask = functools.lru_cache(_KEPT_ANSWERS)(self._mask_of)
         self.copies = functools.lru_cache(_KEPT_ANSWERS // 10)(self._copies)
+        self.pack = functools.lru_cache(_KEPT_PLANS)(self._pack)
         self.over = functools.lru_cache(_KEPT_ANSWERS)(self._over)
         self.sizes_under = functools.lru_cache(_KEPT_ANSWERS)(self._sizes_under)
         self.cheapest = functools.lru_cache(_KEPT_ANSWERS)(self._cheapest)
@@ -70,6 +72,9 @@ class Catalog:
 
     def _without_gpus(self, types: frozenset[str]) -> frozenset[str]:
         return types if types.isdisjoint(self.gpu_types) else types - self.gpu_types
+
+    def _pack(self, demands: tuple[Demand, ...], limits: Limits) -> Plan:
+        return planner.plan(demands, self.candidates, limits)
 
     def _over(self, limits: Limits) -> frozenset[str]:
         """The types of which not even one fits the limits."""

@@ -13,9 +13,9 @@ from .experience import Experiences
 from .funding import Purse
 from .giving_way import GivingWay
 from .nodes import Node
-from .pacing import FOLLOWING, Pacing
+from .pacing import Pacing
 from .selection import YOUNG, Selection
-from .snapshot import ABSORBED, LAUNCHING, Actions, Prospects, Snapshot
+from .snapshot import ABSORBED, FOLLOWING, LAUNCHING, Actions, Prospects, Snapshot
 from .trials import PROBING, Trials
 
 
@@ -95,9 +95,10 @@ class _Scaling:
                 index: sizing.STRAGGLING_PER_SPREAD * known.of(self._jobs[index].likeness).spread
                 for index in selection.wanting()
             }
-        active = {each.workflow for each in running} | {each.workflow for each in self._jobs if each.is_idle}
+        at_work = {each.workflow for each in running}
+        active = at_work | {each.workflow for each in self._jobs if each.is_idle}
         delayed = {each.workflow for each, why in zip(self._jobs, selection.why, strict=True) if why[FOLLOWING]}
-        workflows.record(self._memory, active - {""}, delayed, self._now)
+        workflows.record(self._memory, active - {""}, delayed & at_work, self._now)
         return due_at
 
     def _set_aside_what_is_not_bought(self, trials: Trials, prices: Mapping[str, float]) -> None:

@@ -58,8 +58,11 @@ class Experiences:
 
     def of(self, likeness: Likeness) -> Experience:
         """Long jobs pile up among the running. Only those that began with the finished ones are a fair sample."""
-        lengths_s, since = self._past(likeness)
-        starts = sorted([at for at in self._starts[likeness] if at >= since])
+        lengths_s, first_at, last_at = self._past(likeness)
+        starts = sorted([at for at in self._starts[likeness] if at >= first_at])
+        newer = starts[bisect.bisect_right(starts, last_at) :]
+        if newer and lengths_s and self._now - newer[0] > LONG_OVERTIME * max(1, lengths_s[-1]):
+            lengths_s, starts = (), newer  # None has finished since, so today's jobs are not like those.
         return Experience(lengths_s, [max(0, self._now - at) for at in starts[:LEARNT_FROM]])
 
     def end_of(self, job: JobOnNode) -> float:

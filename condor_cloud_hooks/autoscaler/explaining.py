@@ -13,7 +13,7 @@ from ..pool.jobs import IDLE, JobGroup
 from ..pool.schedds import Schedd
 from . import bidding
 from .job_observer import QueueView
-from .snapshot import ABSORBED, LAUNCHING, NEXT_PASS
+from .snapshot import ABSORBED, FOLLOWING, LAUNCHING, NEXT_PASS
 
 LONGEST_REASON = 600
 RETRY_S = 30
@@ -62,8 +62,11 @@ class Explainer:
         if (target := text(group.ad, "TargetAnnexName")) and target != self._annex:
             return literal(f"no autoscaler here buys for the annex {target}: see `condor_cloud why`")[1:-1]
         # Which of alike jobs will start is the negotiator's choice, so all are told what keeps most of the rest.
-        obstacles = (reason for reason, _ in counts.most_common() if reason not in (ABSORBED, LAUNCHING, NEXT_PASS))
-        return literal(self._prefix + next(obstacles, ABSORBED))[1:-1][:LONGEST_REASON]
+        in_hand = (ABSORBED, LAUNCHING, NEXT_PASS, FOLLOWING)
+        obstacles = (reason for reason, _ in counts.most_common() if reason not in in_hand)
+        return literal(self._prefix + next(obstacles, FOLLOWING if counts[FOLLOWING] else ABSORBED))[1:-1][
+            :LONGEST_REASON
+        ]
 
     def _steadied(self, group: JobGroup, reason: str) -> str:
         last = self._written.get(group.signature)

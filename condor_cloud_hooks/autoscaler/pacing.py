@@ -17,15 +17,16 @@ from . import terms, watching, workflows
 from .experience import Experiences
 from .nodes import JobOnNode
 from .selection import Selection
-from .snapshot import ABSORBED, Snapshot
+from .snapshot import ABSORBED, FOLLOWING, Snapshot
 
-FOLLOWING = "to save money they wait for slots that will come free, up to --max-wait"
 # Of --max-wait, this share is kept for a late boot and for the negotiator.
 MARGIN = 0.08
 # Jobs that came within this share of --max-wait have one deadline.
 _DEADLINE_STEP = 0.05
 # From one job's end to the next one's start in the same slot.
 TURNOVER_S = 1
+# Of jobs whose run time is unknown, so many start at once at least. They show how long the others will take.
+FIRST_TRIED = 4
 # By their holder and size: each one's node, and its job.
 _BusySlots = defaultdict[tuple[str, Size], list[tuple[str, JobOnNode]]]
 
@@ -56,7 +57,8 @@ class Pacing:
         """`taken` has the jobs that each free or booting slot will take."""
         selection, lines = self._selection, defaultdict(list)
         for index, match in selection.matches.items():
-            if selection.left[index] or selection.why[index][ABSORBED]:
+            may_wait = workflows.may_wait(self._memory, self._jobs[index].workflow, self._rules.max_wait_s)
+            if may_wait and (selection.left[index] or selection.why[index][ABSORBED]):
                 lines[
                     self._jobs[index].owner, match.size[:3], match.possible_types, terms.is_short(self._jobs[index])
                 ].append(index)
@@ -114,7 +116,7 @@ class Pacing:
             untried += 0 if cohort.is_known else cohort.size
             each_s, by = work_s / jobs, max(cohort.deadline, self._ready_at)
             turns = 1 + (by - self._ready_at) // each_s
-            if turns > 1 and not cohort.is_known and self._rules.keeps_running:
+            if turns > 1 and not cohort.is_known and not self._rules.is_single_pass:
                 # They may be short, and those that run will soon tell.
                 self.due_at = min(self.due_at, cohort.deadline - self._boot_s)
             elif jobs > coming + buy * turns:
@@ -123,7 +125,7 @@ class Pacing:
                 if turns == 1 and needed > 0 and by > self._ready_at and (odd := needed % self._whole_node(line)):
                     self.due_at, needed = min(self.due_at, by - self._boot_s), needed - odd
                 buy = max(buy, needed)
-        least = math.ceil(math.sqrt(untried) / 2) or int(not free_at)
+        least = max(FIRST_TRIED, math.ceil(math.sqrt(untried) / 2)) if untried else int(not free_at)
         if self._is_of_a_workflow(line):
             least = max(least, workflows.slots_worth_having(work_s, self._boot_s))
         soon = bisect.bisect_right(free_at, self._now + self._rules.max_wait_s)
@@ -133,7 +135,7 @@ class Pacing:
         """How many fill the cheapest node. Fewer wait for company or for a gap, unless that would delay a workflow."""
         match = self._selection.matches[line[0]]
         cheapest = self._prospects.catalog.cheapest(match.packed_size, match.possible_types)
-        if not cheapest or match.fills_slot or not self._rules.keeps_running or self._is_of_a_workflow(line):
+        if not cheapest or match.fills_slot or self._rules.is_single_pass or self._is_of_a_workflow(line):
             return 1
         return match.packed_size.copies_in(cheapest[0].size)
 
@@ -144,7 +146,7 @@ class Pacing:
         jobs, rules, selection = self._jobs[index], self._rules, self._selection
         known = self._known.of(jobs.likeness)
         longest_s = min(rules.max_wait_s, jobs.max_runtime_s or NEVER)
-        seconds = TURNOVER_S + (known.mean_s(longest_s) if known.is_known or rules.keeps_running else longest_s)
+        seconds = TURNOVER_S + (known.mean_s(longest_s) if known.is_known or not rules.is_single_pass else longest_s)
         latest = self._ready_at + workflows.time_left_s(self._memory, jobs.workflow, rules.max_wait_s)
         left, since = selection.left[index] + selection.why[index][ABSORBED], -NEVER
         sizes: dict[float, int] = {}

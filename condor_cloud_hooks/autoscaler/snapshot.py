@@ -22,6 +22,7 @@ from .nodes import Node
 ABSORBED = "a free or booting node will take them"
 LAUNCHING = "a node is being launched for them"
 NEXT_PASS = "the next pass decides"
+FOLLOWING = "to save money they wait for slots to come free, up to --max-wait"
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class Rules:
     max_wait_s: float = 0
     # Whether idle nodes are released, and not left to their own timeout.
     releases: bool = False
-    # False for a single pass, which can leave nothing for later.
+    # It can leave nothing to a later one.
+    is_single_pass: bool = False
+    # Whether passes will go on, or would if this were no dry run.
     keeps_running: bool = True
     # No lease ends further ahead than this, and no node lives longer than that for the sake of a MaxRuntime.
     longest_lease_s: float = NEVER

@@ -33,7 +33,9 @@ def autoscale(options: Namespace) -> None:
     def log(message: str) -> None:
         say(message if once else f"{format_time(time.time())} {message}")
 
-    rules = rules_of(options, request, keeps_running=not options.once)
+    rules = rules_of(options, request)
+    if once:
+        rules = replace(rules, is_single_pass=True, releases=False, keeps_running=not options.once)
     if rules.has_no_limit:
         rules = replace(rules, limits=Limits(hourly_cost=DEFAULT_HOURLY_COST))
         log(f"No limit is given, so the annex costs ${DEFAULT_HOURLY_COST} an hour at most: see --max-hourly-cost.")

@@ -1,5 +1,6 @@
 """plan."""
 
+import contextlib
 import json
 import math
 import os
@@ -98,8 +99,9 @@ def _past_runs(options: Namespace) -> Callable[[Likeness], Sequence[float]]:
             of_batch[job.needs.likeness].append(job.runtime_s)
             of_command[job.needs.likeness[:2]].append(job.runtime_s)
         return lambda likeness: (of_batch[likeness] or of_command[likeness[:2]])[-SEARCHED_FOR_A_BATCH:]
-    site = load_site(optional=True)
-    if not os.access(files.own_folder(site) / files.FILE_NAME, os.R_OK):
-        return lambda likeness: ()
-    times = RunTimes(Ledger.open_or_stand_in(site)[0].db)
-    return lambda likeness: times.past(likeness).lengths_s
+    with contextlib.suppress(AnnexError):  # A plan from files needs neither a pool nor a ledger.
+        site = load_site(optional=True)
+        if os.access(files.own_folder(site) / files.FILE_NAME, os.R_OK):
+            times = RunTimes(Ledger.open(site).db)
+            return lambda likeness: times.past(likeness).lengths_s
+    return lambda likeness: ()

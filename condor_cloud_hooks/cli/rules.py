@@ -11,7 +11,7 @@ from .plan import limits
 LONGEST_LIFE_S = 90 * 86400
 
 
-def rules_of(options: Namespace, request: Request, keeps_running: bool = True) -> Rules:
+def rules_of(options: Namespace, request: Request) -> Rules:
     return Rules(
         limits(options),
         math.inf if options.total_cpus is None else options.total_cpus,
@@ -21,7 +21,6 @@ def rules_of(options: Namespace, request: Request, keeps_running: bool = True) -
         is_shared=len(request.owners) != 1,
         max_wait_s=options.max_wait,
         releases=options.idle is None,
-        keeps_running=keeps_running,
         longest_lease_s=request.limit_s,
         longest_life_s=request.max_duration_s or max(LONGEST_LIFE_S, request.limit_s),
     )

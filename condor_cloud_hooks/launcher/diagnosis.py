@@ -73,7 +73,10 @@ def _verdict(job: Any, slot: Any) -> str:
         return f"its MaxRuntime of {format_duration(runtime_s)} is longer than the lease: {mend}"
     if not slot_ads.matches(job, slot_ads.as_if_empty(slot)):
         return "too small for it, or its requirements or START refuse: see `condor_q -better-analyze`"
+    is_kept = not slot_ads.matches(job, slot) and slot.get("AnnexReservation", True) is not True
     slot_ads.as_if_open(slot)
+    if is_kept and slot_ads.matches(job, slot):
+        return "it has room, but is kept for larger jobs, or for those that it was bought for"
     if slot.get("State") == "Unclaimed" and slot_ads.matches(job, slot):
         return "free for it, so it waits for the negotiator, a cap of HTCondor's or its owner's budget"
     return "it fits, once other jobs have left"

@@ -24,13 +24,14 @@ class PastRuns(NamedTuple):
 
     # Shortest first.
     lengths_s: Sequence[float] = ()
-    # When the earliest of them started.
-    since: float = 0
+    # When the earliest and the latest of them started.
+    first_at: float = 0
+    last_at: float = 0
 
     @classmethod
     def of(cls, runs: Collection[tuple[float, float]]) -> "PastRuns":
         """From each one's start and length."""
-        return cls(sorted(seconds for _, seconds in runs), min(runs, default=(0, 0))[0])
+        return cls(sorted(seconds for _, seconds in runs), min(runs)[0], max(runs)[0]) if runs else cls()
 
 
 def expected(longest_s: float | None, max_runtime_s: float, age_s: float = 0) -> RunTime:

@@ -12,8 +12,7 @@ from ..annex import DEFAULT_IDLE_TIMEOUT_S, NEVER, State, Stop, Tag, format_time
 from ..autoscaler import funding, predictions, release, renewal, workflows
 from ..autoscaler.catalog import Catalog
 from ..autoscaler.decide import decide
-from ..autoscaler.pacing import FOLLOWING
-from ..autoscaler.snapshot import ABSORBED, LAUNCHING, Actions, Mismatch, PlannedLaunch, Rules, Snapshot
+from ..autoscaler.snapshot import ABSORBED, FOLLOWING, LAUNCHING, Actions, Mismatch, PlannedLaunch, Rules, Snapshot
 from ..clouds.instance import Instance, InstanceState
 from ..ledger.autoscaler_rows import AutoscalerMemory
 from ..ledger.budget import Budget
@@ -174,11 +173,14 @@ class Simulation:
             self._by(machine.next_watch(self._now), self._watch, machine)
             return
         machine.ended_at = self._now + POWER_OFF_S
+        self._at(machine.ended_at, self._power_off, machine)
+
+    def _power_off(self, machine: Machine) -> None:
         del self._alive[machine.instance.id]
         billed_until = max(machine.ended_at, machine.instance.launched_at + self._scenario.minimum_billed_s)
         self._observer.note_ended(machine, billed_until)
         if self._why.keys() - _IN_HAND:  # It may have taken up a limit.
-            self._at(machine.ended_at, self._tell_autoscaler, True)
+            self._tell_autoscaler(is_news=True)
 
     def _evict(self, run: Stay) -> None:
         run.ended_at = self._now

@@ -6,7 +6,7 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
-from condor_cloud_hooks.annex import Tag, format_reservation, format_time
+from condor_cloud_hooks.annex import Tag, format_time
 from condor_cloud_hooks.autoscaler import predictions, refusals
 from condor_cloud_hooks.autoscaler.catalog import Catalog
 from condor_cloud_hooks.autoscaler.decide import decide
@@ -18,7 +18,6 @@ from condor_cloud_hooks.clouds.market import Image, InstanceType, Market, Prices
 from condor_cloud_hooks.ledger.autoscaler_rows import AutoscalerMemory, Purpose
 from condor_cloud_hooks.ledger.run_times import RunTime
 from condor_cloud_hooks.planner.model import NO_ROOM, Room, Size
-from condor_cloud_hooks.planner.planner import hardest_first
 
 START, BOOT_S, IDLE_S, HOUR = 1_800_000_000, 90, 900, 3600
 # CPUs, GiB, GPUs and dollars an hour.
@@ -79,8 +78,9 @@ class Machine:
 
 
 class ModelPool:
-    def __init__(self, limits, jobs, seed=0, flakiness=0.0):
-        self.dice, self.now, self.rules, self.jobs = random.Random(seed), START, Rules(limits), jobs
+    def __init__(self, limits, jobs, seed=0, flakiness=0.0, saves=False):
+        self.dice, self.now, self.jobs = random.Random(seed), START, jobs
+        self.rules = Rules(limits, max_wait_s=600 * saves, releases=saves)
         # The chance of each passing fault: a refused launch, a collector that is down, a node that freezes.
         self.flakiness = flakiness
         # By type: "is killed" or "never joins".
@@ -133,8 +133,8 @@ class ModelPool:
                 and jobs.size.copies_in(machine.free)
                 and machine.instance.type in jobs.matches & jobs.starts_on
             ):
-                awaited = Node(machine.instance, used_cpus=machine.instance.cpus - machine.free.cpus).awaited
-                if awaited and awaited[0][0][:3] != jobs.size[:3]:
+                node = Node(machine.instance, used_cpus=machine.instance.cpus - machine.free.cpus)
+                if (node.awaited and node.awaited[0][0][:3] != jobs.size[:3]) or jobs.size.is_among(node.too_small):
                     break
                 jobs.idle, jobs.first_started_at = jobs.idle - 1, jobs.first_started_at or self.now
                 self.usage[jobs.owner] += jobs.size.cpus * jobs.runtime_s
@@ -148,6 +148,7 @@ class ModelPool:
         return machine.frozen_as or {
             "has_ad": True,
             "job_starts": machine.starts,
+            "idle_since": 0 if machine.running else max(machine.idle_since, machine.joins_at),
             "used_cpus": machine.instance.cpus - machine.free.cpus,
             "next_room": machine.free.less(max((job[1] for job in machine.running), default=NO_ROOM), -1),
         }
@@ -162,7 +163,13 @@ class ModelPool:
             )
             told = [jobs.matches if node.has_ad else jobs.guessed for _, jobs in queued]
             rooms.append(
-                Room(node.id, each.free, lambda index, name=name, told=told: name in told[index], node.awaited)
+                Room(
+                    node.id,
+                    each.free,
+                    lambda index, name=name, told=told: name in told[index],
+                    node.awaited,
+                    too_small=node.too_small,
+                )
             )
         waiting = [
             WaitingJobs(
@@ -172,6 +179,7 @@ class ModelPool:
                 _match_of(jobs.size, jobs.guessed, jobs.doubt),
                 RunTime(HOUR, True),
                 caps=jobs.caps,
+                arrivals=[(jobs.submitted_at, jobs.idle)],
             )
             for kind, jobs in queued
         ]
@@ -206,12 +214,11 @@ class ModelPool:
 
     def _start(self, planned, counts):
         candidate, now = planned.launch.candidate, self.now
-        in_order = sorted(counts, key=lambda each: hardest_first(each[0].size))
         tags = {
             Tag.LEASE_EXPIRES: format_time(now + planned.lease_s),
             Tag.LEASE_LIMIT: format_time(now + 700 * HOUR),
             Tag.HOURLY_PRICE: f"{CATALOG.offer_for(planned.launch).price:.6f}",
-            Tag.RESERVATION: format_reservation([(*jobs.size[:3], count) for jobs, count in in_order]),
+            **planned.tags,
         }
         state, id = InstanceState.RUNNING, str(len(self.machines))
         instance = Instance(id=id, type=candidate.type, state=state, cpus=candidate.cpus, launched_at=now, tags=tags)

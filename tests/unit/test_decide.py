@@ -35,7 +35,7 @@ def untidy_pool(seed, hours, with_flood):
     good = [jobs(owner, 6, doubt=dice.choice(["", "", "Machine"])) for owner in ("bob", "carol", "frank")]
     bad = [jobs(dice.choice(["alice", "eve"]), hours, **dice.choice(FAULTS)) for _ in range(dice.choice([1, 6, 30]))]
     flood = [Jobs("dan", 10**6, dice.choice(SIZES[:2]), dice.choice([300, HOUR]))] * with_flood
-    pool = ModelPool(dice.choice(LIMITS), [*bad, *flood, *good], seed, dice.choice([0, 0.05]))
+    pool = ModelPool(dice.choice(LIMITS), [*bad, *flood, *good], seed, dice.choice([0, 0.05]), saves=seed % 2 == 1)
     pool.broken = {name: dice.choice(["is killed", "never joins"]) for name in ("c2", "m2") if dice.random() < 0.4}
     return pool, good
 

@@ -28,6 +28,7 @@ def admits(slot, job):
         ({}, {"Owner": "bob", "User": "bob@far"}),
         ({"AnnexOwners": None}, {"Owner": "carol"}),
         ({}, {"MaxRuntime": 600}),
+        ({"AnnexFinishBy": time.time() + 10**6}, {"MaxRuntime": 9001}),
         ({"AnnexVacateAt": None}, {"MaxRuntime": 10**8}),
     ],
 )

@@ -1,6 +1,7 @@
 """Reserving, settling, and keeping the file."""
 
 import contextlib
+import dataclasses
 import fcntl
 import random
 import shutil
@@ -16,10 +17,13 @@ from condor_cloud_hooks.annex import NEVER, AnnexError, BadValue, Tag, parse_tim
 from condor_cloud_hooks.clouds.instance import EndCause
 from condor_cloud_hooks.launcher import budgets
 from condor_cloud_hooks.ledger import budget, files, settlement, statement
+from condor_cloud_hooks.ledger.autoscaler_rows import WorkflowDelay
 from condor_cloud_hooks.ledger.autoscaler_state import AutoscalerState
 from condor_cloud_hooks.ledger.budget import Budget, Period, Scope
 from condor_cloud_hooks.ledger.ledger import Ledger, OverBudget
 from condor_cloud_hooks.ledger.rows import Lease, Location, PendingLaunch
+from condor_cloud_hooks.ledger.run_times import RunTimes
+from condor_cloud_hooks.pool.jobs import Likeness
 from condor_cloud_hooks.pool.site import Site
 from tests.unit.metered_cloud import Machine, MeteredProvider, World
 
@@ -273,6 +277,22 @@ def test_format_2_opens_whole_once_its_autoscaler_has_stopped(tmp_path):
     )
     assert (state.waiting(), state.decisions()) == ({"w": 2}, [(1, "d")])
     assert (tmp_path / "ledger-format-2.sqlite").exists()
+
+
+def test_format_3_opens_whole_and_its_runs_teach(tmp_path):
+    rows = """INSERT INTO runs VALUES ('1.0', 10, 'ap', 'i-1', 'a', 't', 'bob', '', '/x', 0, 1, 10, 70, 1, 1);
+        INSERT INTO brakes VALUES ('a', 'west', 'kind', 'k', 'bob', 2, 5, 9, 1, 'why', '');
+        INSERT INTO budgets VALUES ('a', 'annex', '', 40, '');"""
+    with contextlib.closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as db:
+        db.executescript(Path(__file__).with_name("ledger-format-3.sql").read_text() + rows)
+    ledger = Ledger.open(site(tmp_path))
+    state = AutoscalerState(ledger.db, "a", "west")
+    assert (ledger.budget("a"), state.memory().brakes["kind", "k"].cause) == (Budget(40), "why")
+    assert RunTimes(ledger.db).past(Likeness("bob", "/x", "new")) == ([60], 10, 10)
+    after = dataclasses.replace(state.memory(), boot_s=80, delays={"w": WorkflowDelay("w", 5, 6, True)})
+    state.remember(state.memory(), after)
+    assert state.memory() == after
+    assert (tmp_path / "ledger-format-3.sqlite").exists()
 
 
 def test_format_1_stays_while_its_autoscaler_runs(east, tmp_path):

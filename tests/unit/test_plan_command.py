@@ -132,3 +132,15 @@ def test_job_text_need_not_be_utf8(run):
         "Requirements": X86.replace("/Expr(", '/Expr(TARGET.By =!= "\udceb" && MY.Site != "" && '),
     }
     assert run(jobs=json.dumps([job], ensure_ascii=False)) == run()
+
+
+def test_total_and_finish_need_run_times(run, tmp_path):
+    job = JOB | {"User": "alice", "Cmd": "/a"}
+    assert run(OFFERS, json.dumps([job]))["total_cost"] is None
+    assert run(OFFERS, json.dumps([job | {"MaxRuntime": 7110}]))["finish_s"] == 7200
+    (tmp_path / "past").write_text(json.dumps([job | {"QDate": 1, "CommittedTime": 3510}]))
+    queue, past = json.dumps([job | {"MaxRuntime": 7110}] * 2), ("--history", f"{tmp_path}/past")
+    answer = run(OFFERS, queue, *past)
+    assert (answer["finish_s"], answer["total_cost"]) == (3600, pytest.approx(0.26, rel=0.02))
+    in_turn = run(OFFERS, queue, *past, "--max-instances", "1")
+    assert (in_turn["finish_s"], in_turn["total_cost"]) == (7110, pytest.approx(0.26, rel=0.02))

@@ -84,3 +84,12 @@ def test_gate_shuts_with_a_reason_before_any_power_off(facts, now):
     assert decision.vacate_at <= decision.kill_at <= decision.end
     assert (decision.state is State.OPEN) == (decision.reason == "")
     assert decision.state is not State.OPEN or (decision.power_off is PowerOff.NO and not facts.settings.closed)
+
+
+@pytest.mark.parametrize(
+    ("lease_end", "notices", "finish_by"),
+    [(3000, Notices(), 89_880), (1400, Notices(), 1280), (3000, Notices(maintenance_at=9000), 2880)],
+)
+def test_job_may_count_on_renewals_only_while_they_come(lease_end, notices, finish_by):
+    settings = Settings(lease_end=lease_end, renewed_until=90_000)
+    assert decide(Facts(settings, notices, 0, None), 0).finish_by == finish_by

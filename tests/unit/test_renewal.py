@@ -7,6 +7,7 @@ from condor_cloud_hooks.autoscaler import renewal
 from condor_cloud_hooks.autoscaler.nodes import Node, is_fresh
 from condor_cloud_hooks.clouds.instance import Instance, InstanceState
 from condor_cloud_hooks.node import reservation
+from condor_cloud_hooks.planner.model import Size
 
 NOW = 1_800_000_000
 SLOT = {"AnnexState": "Open", "PartitionableSlot": True}
@@ -82,3 +83,24 @@ def test_node_and_autoscaler_agree_on_whose_turn_it_is(sizes):
         )
         slot["Cpus"] -= size[0]
     assert (awaited(), all(job.symmetricMatch(slot) for job in jobs.values())) == ((), True)
+
+
+@given(st.integers(1, 30 * 86400), st.integers(1, 8 * 86400))
+def test_lease_covers_a_running_jobs_max_runtime_but_never_too_far_ahead(max_runtime_s, left_s):
+    job, week_s = JOB | {"JobCurrentStartDate": NOW, "MaxRuntime": max_runtime_s}, 7 * 86400
+    renewed = renewal.to_renew([node("a", [job], left_s=left_s, limit_s=40 * 86400)], NOW, week_s)
+    assert renewed.get("a", NOW + left_s) >= NOW + max(left_s, min(max_runtime_s, week_s / 2))
+    assert renewed.get("a", 0) <= NOW + week_s
+
+
+@given(st.integers(1, 9), st.integers(1, 9000), st.integers(0, 1), st.integers(0, 7))
+def test_nodes_expression_agrees_with_the_autoscalers_reading(cpus, memory_mib, gpus, used_cpus):
+    reserved, too_small = [(2, 1024, 0, 1), (1, 4096, 1, 2)], [(2, 512), (1, 3660)]
+    size = Size.requested(cpus, memory_mib, gpus, 0)
+    slot = classad2.ClassAd({"PartitionableSlot": True, "TotalSlotCpus": 8, "Cpus": 8 - used_cpus})
+    slot["Requirements"] = classad2.ExprTree(reservation.expression(reserved, too_small))
+    job = classad2.ClassAd(
+        {"RequestCpus": cpus, "RequestMemory": memory_mib, "RequestGpus": gpus, "Requirements": True}
+    )
+    in_turn = reservation.whose_turn(reserved, used_cpus) in (None, size[:3])
+    assert slot.symmetricMatch(job) == (in_turn and not size.is_among(too_small))

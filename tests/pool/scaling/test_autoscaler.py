@@ -27,7 +27,9 @@ def test_mixed_queue_starts_whole_on_one_round_of_launches(cloud, pool):
     ]
     for shape in shapes:
         pool.submit("sleep 600", ANNEX, *shape.split("\n"), user="bob" if "gpus" in shape else "alice")
-    start_under_master(cloud, f"--image {cloud.baked_image()} --instance-type m5.large,r5.xlarge,g4dn.xlarge --idle 5s")
+    start_under_master(
+        cloud, f"--image {cloud.baked_image()} --instance-type m5.large,r5.xlarge,g4dn.xlarge --idle 5s --max-wait 0"
+    )
     wait_for("every job", lambda: pool.head.run("condor_q -allusers -af JobStatus").split() == ["2"] * 7, 150, 1)
     assert launched(cloud) == {"r5.xlarge": 1, "g4dn.xlarge": 1}
     assert "another autoscaler is running" in cloud.cli("autoscale auto --once").stderr

@@ -22,7 +22,7 @@ def test_memory_that_the_image_keeps_is_learned_and_a_node_that_fits_follows(clo
 def test_static_slots_are_learned_and_each_takes_one_job(cloud, pool):
     job = pool.submit("true", ANNEX, "request_cpus = 2")
     image = cloud.baked_image("use feature: StaticSlots")
-    start_under_master(cloud, f"--image {image} --instance-type m5.large,m5.xlarge")
+    start_under_master(cloud, f"--image {image} --instance-type m5.large,m5.xlarge --idle 15m")
     wait_reason(job, "no matching instance type has enough CPUs")
     assert launched(cloud) == {"m5.large": 1}
     pool.submit("sleep 600", ANNEX, "queue 4", user="bob")
@@ -84,7 +84,7 @@ def test_instances_that_are_killed_at_launch_back_off_with_the_cause_and_the_adm
         ec2.end(each, "terminated", "Server.InternalError") for each in list(ec2.records.values())
     ]
     job = pool.submit("true", ANNEX, "queue 6")
-    start_under_master(cloud, f"--image {cloud.register_image(None)} {SMALL}")
+    start_under_master(cloud, f"--image {cloud.register_image(None)} {SMALL} --max-wait 0")
     assert "Server.InternalError" in wait_reason(job, "back off")
     assert launched(cloud).total() in (4, 5)
     cloud.aws.after_call = lambda call: None

@@ -23,7 +23,7 @@ def by_annex(cloud):
 
 
 def test_cheaper_annex_serves_a_job_though_it_waits_longer_and_gpus_are_for_gpu_jobs(cloud, pool):
-    common = f"--no-owner --image {cloud.register_image(None)}"
+    common = f"--no-owner --max-wait 0 --image {cloud.register_image(None)}"
     pool.submit("true", ANNEX, "queue 8")
     configure(
         cloud,
