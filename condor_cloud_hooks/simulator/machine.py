@@ -82,16 +82,18 @@ class Machine:
         awaited = reservation.whose_turn(reserved, self.size.cpus - self.free.cpus)
         return awaited is None or awaited == size[:3]
 
+    def claim(self, slot: Size, count: int = 1) -> None:
+        """A count of -1 gives the slot back."""
+        self.free, self._node = self.free.less(slot, count), None
+
     def start(self, run: Stay) -> None:
         self.runs.append(run)
         self.owners.add(run.job.needs.likeness.owner)
-        self.free, self.job_starts = self.free.less(run.slot, 1), self.job_starts + 1
-        self.idle_since = self._node = None
+        self.job_starts, self.idle_since, self._node = self.job_starts + 1, None, None
 
     def finish(self, run: Stay) -> None:
         self.runs.remove(run)
-        self.free, self._node = self.free.less(run.slot, -1), None
-        self.idle_since = None if self.runs else run.ended_at
+        self.idle_since, self._node = None if self.runs else run.ended_at, None
 
     def needs_a_look(self, now: float) -> bool:
         """Whether it matters to a pass at which no job waits."""

@@ -11,6 +11,8 @@ from .machine import Machine, Stay
 from .trace import Needs, TraceJob
 
 CLAIM_WORKLIFE_S = 1200
+# The claim of a job that has children is kept for so long, for them.
+DAGMAN_HOLD_CLAIM_TIME_S = 20
 
 
 class Waiting(NamedTuple):
@@ -25,11 +27,16 @@ class Matchmaker:
         self._on_start, self._numbers = on_start, itertools.count()
         # By owner, and then by what the jobs need.
         self.queue: defaultdict[str, dict[Needs, deque[Waiting]]] = defaultdict(dict)
+        # By owner, the last run in each claim that is being kept.
+        self._held: defaultdict[str, dict[Stay, None]] = defaultdict(dict)
         self._cpus_in_use: Counter[str] = Counter()
 
     def submit(self, job: TraceJob, now: float) -> None:
         own = self.queue[job.needs.likeness.owner]
         own.setdefault(job.needs, deque()).append(Waiting(next(self._numbers), now, job))
+        held = self._held[job.needs.likeness.owner]
+        if last := next((last for last in held if self.reuse_claim(last, now)), None):
+            del held[last]
 
     def negotiate(self, machines: Iterable[Machine], now: float) -> bool:
         """The owner with the fewest CPUs is served next, oldest job first. Return whether any job started."""
@@ -46,6 +53,8 @@ class Matchmaker:
             _, needs, first = heapq.heappop(oldest_first[owner])
             for at in range(first, len(by_rank)):
                 if by_rank[at].has_room_for(needs.size, now) and by_rank[at].admits(needs, now):
+                    by_rank[at].claim(needs.size)
+                    self._cpus_in_use[owner] += needs.size.cpus
                     self._start(Stay(self._take(needs), by_rank[at], needs.size, now, now))
                     has_matched = True
                     if jobs := self.queue.get(owner, {}).get(needs):
@@ -55,9 +64,17 @@ class Matchmaker:
                 heapq.heappush(turns, (self._cpus_in_use[owner], owner))
         return has_matched
 
-    def finish(self, run: Stay) -> None:
-        run.machine.finish(run)
-        self._cpus_in_use[run.job.needs.likeness.owner] -= run.slot.cpus
+    def hold_claim(self, last: Stay) -> None:
+        self._held[last.job.needs.likeness.owner][last] = None
+
+    def release_claim(self, last: Stay) -> bool:
+        """Return whether it was still held."""
+        owner = last.job.needs.likeness.owner
+        if was_held := last in self._held[owner]:
+            del self._held[owner][last]
+            last.machine.claim(last.slot, -1)
+            self._cpus_in_use[owner] -= last.slot.cpus
+        return was_held
 
     def reuse_claim(self, last: Stay, now: float) -> bool:
         """The schedd gives the slot to the same owner's oldest job that fits it, without the negotiator."""
@@ -81,7 +98,6 @@ class Matchmaker:
 
     def _start(self, run: Stay) -> None:
         run.machine.start(run)
-        self._cpus_in_use[run.job.needs.likeness.owner] += run.slot.cpus
         self._on_start(run)
 
 

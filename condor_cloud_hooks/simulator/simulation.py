@@ -19,13 +19,13 @@ from ..ledger.budget import Budget
 from ..node.policy import PowerOff
 from ..planner import demand
 from .machine import Machine, Stay
-from .matchmaking import Matchmaker
+from .matchmaking import DAGMAN_HOLD_CLAIM_TIME_S, Matchmaker
 from .observer import ModelObserver
 from .trace import Trace, TraceJob
 
 # What the real system takes: for the autoscaler to act on news, for a node to read a tag, and for it to power off.
 NOTICE_S, TAG_S, POWER_OFF_S = 2, 2, 2
-# For a new node the negotiator trigger starts a cycle this soon after the last.
+# The negotiator trigger has a cycle match a new node this soon, and no sooner after the last cycle.
 TRIGGERED_CYCLE_S = 2
 # A real autoscaler makes a pass each second. Here one is made on news, and else after this share of --max-wait.
 PASS_SHARE = 0.1
@@ -132,19 +132,26 @@ class Simulation:
         if run.ended_at < NEVER:  # It was evicted.
             return
         run.ended_at, run.completed = self._now, True
-        self._matchmaker.finish(run)
+        run.machine.finish(run)
         if workflow := run.job.needs.workflow:
             workflows.note_active(self._memory, workflow, self._now)  # As the passes that are left out would have.
         if self._observer.note_finished(run) and self._matchmaker.queue:
             self._tell_autoscaler(is_news=True)
         if not self._matchmaker.reuse_claim(run, self._now):
-            self._reschedule()
+            self._matchmaker.hold_claim(run)
+            self._at(self._now + DAGMAN_HOLD_CLAIM_TIME_S * (run.job.id in self._children), self._release_claim, run)
             if not run.machine.runs:
                 self._falls_idle(run.machine)
         for child in self._children.get(run.job.id, ()):
             self._parents_left[child.id] -= 1
             if not self._parents_left[child.id]:
-                self._at(self._trace.start + child.submit_s, self._submit, child)
+                self._at(max(self._trace.start + child.submit_s, self._now + child.lag_s), self._submit, child)
+
+    def _release_claim(self, last: Stay) -> None:
+        if self._matchmaker.release_claim(last):
+            self._reschedule()
+            if self._scenario.rules.releases and last.ended_at < self._now:
+                self._tell_if_still_idle(last.machine)
 
     def _falls_idle(self, machine: Machine) -> None:
         is_leaving = machine.decision.power_off is not PowerOff.NO
@@ -153,12 +160,12 @@ class Simulation:
             self._at(self._now + self._scenario.boot_s * release.KEPT, self._tell_if_still_idle, machine)
 
     def _tell_if_still_idle(self, machine: Machine) -> None:
-        if not machine.runs and machine.ended_at == NEVER:
+        if machine.free == machine.size and machine.ended_at == NEVER:
             self._by(self._pass_at + NOTICE_S, self._pass)
 
     def _join(self, machine: Machine) -> None:
         machine.has_joined = True
-        self._reschedule(for_new_node=True)
+        self._at(self._now + TRIGGERED_CYCLE_S, self._reschedule, True)
         self._watch(machine)
         self._falls_idle(machine)
 
@@ -184,7 +191,9 @@ class Simulation:
 
     def _evict(self, run: Stay) -> None:
         run.ended_at = self._now
-        self._matchmaker.finish(run)
+        run.machine.finish(run)
+        self._matchmaker.hold_claim(run)
+        self._matchmaker.release_claim(run)
         self._evictions[run.job.id] += 1
         if self._evictions[run.job.id] < demand.MAX_STARTS:
             self._submit(run.job)

@@ -32,6 +32,8 @@ class TraceJob(NamedTuple):
     runtime_s: float
     needs: Needs
     parents: Sequence[int | str] = ()
+    # How long after their end.
+    lag_s: float = 0
 
 
 @dataclass(frozen=True)

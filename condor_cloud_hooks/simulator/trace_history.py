@@ -17,12 +17,15 @@ _TOOL = "condor_history"
 _OF_NEEDS = (*queue_file.NEEDS, "User", "Owner", "Cmd", "JobBatchName", "DAGManJobId", "MaxRuntime")
 _OF_A_RUN = """ClusterId ProcId GlobalJobId JobUniverse QDate CommittedTime JobCurrentStartDate CompletionDate
     RemoteWallClockTime DAGNodeName DAGParentNodeNames""".split()  # noqa: SIM905
+# A longer gap after a job's parents came from a throttle or an outage of the real pool.
+_LONGEST_LAG_S = 30
 
 
 class _Entry(NamedTuple):
     job: TraceJob
     node: str
     parent_nodes: list[str]
+    completed_at: float
 
 
 def read(file: Path, served: JobFilter) -> Trace:
@@ -47,7 +50,8 @@ def read(file: Path, served: JobFilter) -> Trace:
         else:
             id = f"{id}#{len(entries)}" if id in entries else id  # It is of another access point.
             parent_nodes = text(ad, "dagparentnodenames").replace(",", " ").split()
-            entries[id] = _Entry(TraceJob(id, submitted_at, runtime_s, needs), text(ad, "dagnodename"), parent_nodes)
+            job = TraceJob(id, submitted_at, runtime_s, needs)
+            entries[id] = _Entry(job, text(ad, "dagnodename"), parent_nodes, number(ad, "completiondate", 0.0))
         seen.add(whole_id)
         if len(entries) > MAX_JOBS:
             raise AnnexError(f"{file} has over {MAX_JOBS:,} jobs: split it by time")
@@ -79,11 +83,14 @@ def _needs(ad: Any) -> Needs | str:
 def _linked(entries: list[_Entry], left_out: Counter[str]) -> Trace:
     """A workflow's job follows its parents, and not the time at which it followed them in the real pool."""
     start = entries[0].job.submit_s if entries else 0
-    jobs, of_node = [], defaultdict[tuple[str, str], list[int | str]](list)
-    for job, node, parent_nodes in entries:
-        workflow = job.needs.workflow
-        parents = [id for name in parent_nodes for id in of_node[workflow, name]] if workflow else []
-        jobs.append(job._replace(submit_s=0 if parents else job.submit_s - start, parents=parents))
-        of_node[workflow, node].append(job.id)
+    jobs, of_node = [], defaultdict[tuple[str, str], list[_Entry]](list)
+    for entry in entries:
+        job, workflow = entry.job, entry.job.needs.workflow
+        if parents := [each for name in entry.parent_nodes for each in of_node[workflow, name] if workflow]:
+            lag_s = min(_LONGEST_LAG_S, max(0, job.submit_s - max(each.completed_at for each in parents)))
+            jobs.append(job._replace(submit_s=0, parents=[each.job.id for each in parents], lag_s=lag_s))
+        else:
+            jobs.append(job._replace(submit_s=job.submit_s - start))
+        of_node[workflow, entry.node].append(entry)
     # Leases are written as dates, which have to be plausible.
     return Trace(jobs, start if start > 1e9 else UNDATED_START, left_out)

@@ -226,7 +226,7 @@ def test_history_gives_sizes_run_times_and_workflows(run):
     result = run(json.dumps(ads), "--constraint", 'AcctGroup =!= "other"')
     parent, child = result["runs"]
     assert [(x["job"], x["ended_s"] - x["started_s"]) for x in (parent, child)] == [("2.0", 100), ("9.0", 30)]
-    assert (child["submitted_s"], result["nodes"][0]["type"]) == (parent["ended_s"], "general.2")
+    assert (child["submitted_s"], result["nodes"][0]["type"]) == (parent["ended_s"] + 30, "general.2")
     assert len(result["left_out"]) == 3
 
 
