@@ -15,7 +15,7 @@ from testcloud.instance import Instance
 from testcloud.pool import USERS, Job
 from testcloud.waiting import wait_for
 
-MAX_INSTANCES, BUDGET, IDLE_S, MANUAL_LEASE_S = 4, 5, 20, 90
+MAX_INSTANCES, BUDGET, IDLE_S, MAX_WAIT_S, MANUAL_LEASE_S = 4, 5, 20, 30, 90
 OUTAGE_S, BETWEEN_FAULTS_S = 12, 10
 _KILL_AUTOSCALER = "pkill -KILL -f '[c]ondor_cloud_hooks autoscale'"
 # It matches, and the schedd never starts it.
@@ -110,6 +110,7 @@ def soak_scaling(rounds: int, seed: int) -> bool:
         pool, image = cloud.pool, cloud.baked_image("UPDATE_INTERVAL = 10\nCLOUD_ANNEX_VACATE_TIME = 10")
         cloud.give_root_aws_settings()
         options = f"--instance-type m5.large,r5.large --max-instances {MAX_INSTANCES} --budget {BUDGET} --idle {IDLE_S}"
+        options += f" --max-wait {MAX_WAIT_S}"
         pool.head.configure(
             f"CLOUD_ANNEX_AUTOSCALE = auto\nCLOUD_ANNEX_AUTOSCALE_auto = --no-owner --image {image} {options}",
             "91-soak",
