@@ -68,6 +68,9 @@ class Basket:
         purchases = [self._purchase(launch) for launch in launches]
         return _over(limits or self.limits, launches, purchases) or self._money_obstacle(purchases)
 
+    def has_in_hand(self, seconds: float) -> bool:
+        return self._purse.has_in_hand([each.purchase for each in self.launches], seconds)
+
     def add(self, launch: Launch, purpose: Purpose = Purpose.WORK) -> None:
         self.launches.append(PlannedLaunch(launch, self._purchase(launch), self._lease_s(launch), purpose))
         self.hold_room_for(launch)

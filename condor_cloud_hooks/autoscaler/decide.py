@@ -24,7 +24,8 @@ def decide(snapshot: Snapshot, now: float) -> Actions:
     watching.watch(memory, snapshot, now)
     ours = [node for node in snapshot.nodes if node.is_ours and not node.is_presumed]
     over_total = snapshot.others_cpus + sum(node.instance.cpus for node in ours) - snapshot.rules.total_cpus
-    covered_s = snapshot.rules.longest_lease_s if snapshot.promises_renewals else 0
+    # Under a budget, money is held back for a job's expected run time, and not for its MaxRuntime.
+    covered_s = 0 if snapshot.has_budget else snapshot.rules.longest_lease_s
     upkeep = Actions(memory, renewal.to_renew(ours, now, covered_s), renewal.to_drain(ours, over_total, now))
     if snapshot.prospects is None:
         return upkeep
@@ -71,11 +72,12 @@ class _Scaling:
             if selection.why[index][ABSORBED] and (brake := trials.brake(index)) and brake.strikes:
                 warning = f"a node has room for them, but {brake.cause}"
                 selection.why[index][warning] = selection.why[index].pop(ABSORBED)
+        has_a_day_in_hand = self._basket.has_in_hand(terms.LIFE_OVER_RUNTIME_S)
         return replace(
             upkeep,
             drain=drain | upkeep.drain,
             unreserve=self._to_unreserve(taken),
-            launches=[terms.added_to(each, snapshot, self._prospects, now) for each in self._basket.launches],
+            launches=[terms.added_to(each, snapshot, has_a_day_in_hand, now) for each in self._basket.launches],
             why=[+each for each in selection.why],
             bids=bidding.bids(self._jobs, prices, self._held_back),
             lacking=lacking,

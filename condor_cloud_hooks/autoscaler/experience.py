@@ -53,13 +53,13 @@ class Experiences:
     def __init__(self, past: Callable[[Likeness], PastRuns], running: Iterable[JobOnNode], now: float) -> None:
         self._past, self._now = past, now
         self._starts: defaultdict[Likeness, list[float]] = defaultdict(list)
-        for job in running:
+        for job in sorted(running, key=lambda job: job.started_at):
             self._starts[job.likeness].append(job.started_at)
 
     def of(self, likeness: Likeness) -> Experience:
         """Long jobs pile up among the running. Only those that began with the finished ones are a fair sample."""
         lengths_s, first_at, last_at = self._past(likeness)
-        starts = sorted([at for at in self._starts[likeness] if at >= first_at])
+        starts = [at for at in self._starts[likeness] if at >= first_at]
         newer = starts[bisect.bisect_right(starts, last_at) :]
         if newer and lengths_s and self._now - newer[0] > LONG_OVERTIME * max(1, lengths_s[-1]):
             lengths_s, starts = (), newer  # None has finished since, so today's jobs are not like those.
@@ -68,7 +68,8 @@ class Experiences:
     def end_of(self, job: JobOnNode) -> float:
         age_s = self._now - job.started_at
         length_s = _length_s(self._past(job.likeness).lengths_s, age_s, LIKELY)
-        return job.started_at + (length_s or LONG_OVERTIME * max(1, age_s))
+        oldest_s = self._now - self._starts[job.likeness][0]
+        return job.started_at + (length_s or max(LONG_OVERTIME * max(1, age_s), oldest_s))
 
 
 def _length_s(lengths_s: Sequence[float], age_s: float, share: float) -> float | None:

@@ -95,6 +95,13 @@ class Purse:
         fair = all(self._covers(self._share_of(owner), own, self._usual_end) for owner, own in by_owner.items())
         return "" if fair else SHARE_REACHED
 
+    def has_in_hand(self, purchases: Sequence[Purchase], seconds: float) -> bool:
+        """Whether these and all the nodes could run for so much longer than they are needed."""
+        hourly = sum(node.highest_price for node in self.nodes) + sum(each.highest_price for each in purchases)
+        return not self.funds.left or self._covers(
+            self._free, [*purchases, Purchase(hourly, hourly, seconds, "")], self.now
+        )
+
     @cached_property
     def _free(self) -> Funds:
         free = self.funds.copy()

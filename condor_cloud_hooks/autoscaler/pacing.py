@@ -122,22 +122,28 @@ class Pacing:
             elif jobs > coming + buy * turns:
                 started = sum([1 + (by - at) // each_s for at in free_at[: bisect.bisect_right(free_at, by)]])
                 needed = math.ceil((jobs - max(coming, started)) / turns)
-                if turns == 1 and needed > 0 and by > self._ready_at and (odd := needed % self._whole_node(line)):
-                    self.due_at, needed = min(self.due_at, by - self._boot_s), needed - odd
+                if (
+                    turns == 1
+                    and by > self._ready_at
+                    and (held := self._hoping_for_gaps(line, needed, len(free_at) - coming))
+                ):
+                    self.due_at, needed = min(self.due_at, by - self._boot_s), needed - held
                 buy = max(buy, needed)
-        least = max(FIRST_TRIED, math.ceil(math.sqrt(untried) / 2)) if untried else int(not free_at)
+        first = FIRST_TRIED if untried else 1
+        least = max(math.ceil(math.sqrt(untried) / 2), first if len(free_at) == coming else 0)
         if self._is_of_a_workflow(line):
             least = max(least, workflows.slots_worth_having(work_s, self._boot_s))
         soon = bisect.bisect_right(free_at, self._now + self._rules.max_wait_s)
         return max(buy, min(least, jobs) - (len(free_at) if untried else soon))
 
-    def _whole_node(self, line: Sequence[int]) -> int:
-        """How many fill the cheapest node. Fewer wait for company or for a gap, unless that would delay a workflow."""
+    def _hoping_for_gaps(self, line: Sequence[int], needed: int, busy_slots: int) -> int:
+        """Long jobs that share nodes leave gaps as they end. So one waits for each busy slot, and any odd ones too."""
         match = self._selection.matches[line[0]]
+        if needed <= 0 or match.fills_slot or self._rules.is_single_pass or self._is_of_a_workflow(line):
+            return 0
         cheapest = self._prospects.catalog.cheapest(match.packed_size, match.possible_types)
-        if not cheapest or match.fills_slot or self._rules.is_single_pass or self._is_of_a_workflow(line):
-            return 1
-        return match.packed_size.copies_in(cheapest[0].size)
+        per_node = match.packed_size.copies_in(cheapest[0].size) if cheapest else 1
+        return needed - max(0, needed - busy_slots) // per_node * per_node if per_node > 1 else 0
 
     def _is_of_a_workflow(self, line: Sequence[int]) -> bool:
         return any(self._jobs[index].workflow for index in line)

@@ -50,12 +50,9 @@ class Rules:
     def has_no_limit(self) -> bool:
         return self.limits == Limits() and self.total_cpus == math.inf
 
-    def promises_renewals(self, has_budget: bool) -> bool:
-        """Whether a job may start that needs more than its node's lease. Under a budget the money comes first."""
-        return self.keeps_running and not has_budget
-
     def longest_run_s(self, has_budget: bool) -> float:
-        return self.longest_life_s if self.promises_renewals(has_budget) else self.longest_lease_s
+        """Under a budget, a new node's lease has to cover its jobs' MaxRuntime."""
+        return self.longest_life_s if self.keeps_running and not has_budget else self.longest_lease_s
 
 
 class Match(NamedTuple):
@@ -155,10 +152,6 @@ class Snapshot:
     # Why nothing may be launched for now.
     hold: str = ""
     has_budget: bool = False
-
-    @property
-    def promises_renewals(self) -> bool:
-        return self.rules.promises_renewals(self.has_budget)
 
 
 class PlannedLaunch(NamedTuple):

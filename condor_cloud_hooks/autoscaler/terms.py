@@ -8,7 +8,7 @@ from ..planner import planner
 from ..planner.model import Size
 from . import sizing
 from .nodes import Node
-from .snapshot import Match, PlannedLaunch, Prospects, Snapshot, WaitingJobs
+from .snapshot import Match, PlannedLaunch, Snapshot, WaitingJobs
 
 # A node outlives its first jobs' MaxRuntime by this much, so that more like them can follow.
 LIFE_OVER_RUNTIME_S = 86400
@@ -19,22 +19,23 @@ def is_short(jobs: WaitingJobs) -> bool:
     return 0 < jobs.max_runtime_s <= LONGEST_SHORT_JOB_S
 
 
-def added_to(planned: PlannedLaunch, snapshot: Snapshot, prospects: Prospects, now: float) -> PlannedLaunch:
-    rules, launch = snapshot.rules, planned.launch
-    matches = {index: match for index in launch.jobs if isinstance(match := prospects.jobs[index].match, Match)}
+def added_to(planned: PlannedLaunch, snapshot: Snapshot, has_a_day_in_hand: bool, now: float) -> PlannedLaunch:
+    """`has_a_day_in_hand` tells whether the budget would pay for the whole annex, for a day past its leases."""
+    assert snapshot.prospects
+    rules, launch, jobs = snapshot.rules, planned.launch, snapshot.prospects.jobs
+    matches = {index: match for index in launch.jobs if isinstance(match := jobs[index].match, Match)}
     sizes: Counter[Size] = Counter()
     for index, match in matches.items():
         sizes[match.size._replace(disk_mib=0)] += 0 if match.fills_slot else launch.jobs[index]
     tags: dict[str, str] = {Tag.RESERVATION: _reservation(+sizes)}
-    if rules.max_wait_s and (small := sizing.too_small(launch.candidate, list(sizes), prospects.catalog)):
+    if rules.max_wait_s and (small := sizing.too_small(launch.candidate, list(sizes), snapshot.prospects.catalog)):
         tags[Tag.TOO_SMALL] = " ".join(f"{cpus}x{memory_mib}" for cpus, memory_mib in small)
-    longest_s = rules.longest_run_s(snapshot.has_budget)
-    life_s = max(rules.longest_lease_s, min(planned.lease_s + LIFE_OVER_RUNTIME_S, longest_s))
-    if snapshot.promises_renewals and life_s < NEVER:
+    wanted_s = planned.lease_s + LIFE_OVER_RUNTIME_S
+    life_s = max(rules.longest_lease_s, min(wanted_s, rules.longest_run_s(snapshot.has_budget)))
+    if rules.keeps_running and has_a_day_in_hand and life_s < NEVER:
         # A job of days would be left alone on a node that was bought for jobs of minutes.
-        is_for_short_jobs = rules.max_wait_s and all(is_short(prospects.jobs[index]) for index in launch.jobs)
-        open_s = planned.lease_s + LIFE_OVER_RUNTIME_S if is_for_short_jobs else life_s
-        tags[Tag.RENEWED_UNTIL] = format_time(now + open_s)
+        is_for_short_jobs = rules.max_wait_s and all(is_short(jobs[index]) for index in launch.jobs)
+        tags[Tag.RENEWED_UNTIL] = format_time(now + (wanted_s if is_for_short_jobs or snapshot.has_budget else life_s))
     return planned._replace(lease_s=min(planned.lease_s, rules.longest_lease_s), life_s=life_s, tags=tags)
 
 

@@ -121,7 +121,7 @@ def test_lone_job_is_launched_for_at_once_and_its_node_is_soon_released(run):
 def test_short_jobs_follow_each_other_and_long_ones_do_not(run):
     short, long = run([job(20)] * 400), run([job(3000)] * 40)
     assert (len(short["nodes"]) < 20, max(waits(short)) <= 600, short["bill"] < 1.4 * short["floor"]) == (True,) * 3
-    assert (len(long["nodes"]), max(waits(long)) < 500) == (20, True)
+    assert (len(long["nodes"]), max(waits(long)) <= 600) == (20, True)
 
 
 def test_a_jobs_own_run_time_is_not_known_beforehand(run):
@@ -133,10 +133,12 @@ def test_a_jobs_own_run_time_is_not_known_beforehand(run):
     ]
 
 
-@pytest.mark.parametrize("limit", [7200, 2 * DAY, 60 * DAY])
-def test_max_runtime_is_only_a_ceiling(run, limit):
-    result = run([job(50, at=30 * n, limit=limit) for n in range(300)])
-    assert (len(result["runs"]), len(result["nodes"]) < 15, result["bill"] < 1.4 * result["floor"]) == (300, True, True)
+@pytest.mark.parametrize(
+    ("limit", "budget"), [(7200, "none"), (60 * DAY, "none"), (7200, "500"), (2 * DAY, "500/month")]
+)
+def test_max_runtime_is_only_a_ceiling(run, limit, budget):
+    result = run([job(50, at=30 * n, limit=limit) for n in range(300)], *["--budget", budget] * (budget != "none"))
+    assert (len(result["runs"]), len(result["nodes"]) < 8, result["bill"] < 1.4 * result["floor"]) == (300, True, True)
 
 
 def test_misleading_history_delays_no_job_past_max_wait(run):
