@@ -100,11 +100,6 @@ def _replay(jobs: Sequence[TraceJob], options: str, on_last_job: Callable[[], No
             history = head.run("condor_history -json -constraint 'JobUniverse == 5'")
         finally:
             head.attempt("pkill condor_cloud")
-        Path("/var/tmp/replay-" + options.replace(" ", "") + str(len(jobs))).write_text(
-            scaler.result().stdout
-            + repr([(r.type, r.launched_at, joined_at.get(r.id), r.ended_at) for r in records.values()])
-            + history
-        )  # DEBUG
         lives = [(each.type, (each.ended_at or 0) - each.launched_at) for each in records.values()]
         boot_s = statistics.fmean(float(at) - records[id].launched_at for id, at in joined_at.items())
     ads = json.loads(history)

@@ -251,6 +251,7 @@ def parse_time(text: str) -> float:
     raise BadValue.of(text, "a time: write it like 2030-01-31T18:00:00Z, or as Unix time in seconds")
 
 
+@functools.lru_cache(maxsize=4096)
 def format_time(moment: float) -> str:
     return "never" if moment == NEVER else datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 
 from ..ledger.autoscaler_rows import AutoscalerMemory, FallsOn, Prediction, Purpose, WatchedNode
 from ..planner import planner
@@ -76,17 +77,21 @@ class Review:
             jobs.kind: index for index, jobs in enumerate(self._prospects.jobs) if jobs.is_idle
         }
         self._waiting = {jobs.kind for jobs, count in zip(self._prospects.jobs, startable, strict=True) if count}
-        self._held = {each.kind for each in memory.predictions.values() if each.has_held}
-        self._on_joined_nodes = {each.kind for each in pending(memory) if memory.nodes[each.node].joined}
-        self._last_joined: dict[str, float] = defaultdict(float)
-        for each in memory.nodes.values():
-            if each.joined and each.image:
-                self._last_joined[each.type] = max(self._last_joined[each.type], each.launched_at)
-                brakes.release_type(memory, each)
+        self._pending = pending(memory)
+        self._held = {each.kind for each in memory.predictions.values() if each.has_held} if self._pending else set()
+        self._on_joined_nodes = {each.kind for each in self._pending if memory.nodes[each.node].joined}
+
+    @cached_property
+    def _last_joined(self) -> dict[str, WatchedNode]:
+        """By type, the newest of this autoscaler's nodes that has joined."""
+        joined = (each for each in self._memory.nodes.values() if each.joined and each.image)
+        return {each.type: each for each in sorted(joined, key=lambda each: each.launched_at)}
 
     def run(self) -> None:
         memory, held = self._memory, []
-        for each in pending(memory):
+        for joined in self._last_joined.values() if memory.brakes else ():
+            brakes.release_type(memory, joined)
+        for each in self._pending:
             watched, node = memory.nodes[each.node], self._nodes.get(each.node)
             if node and node.was_told_to_stop:
                 del memory.predictions[each.node, each.kind]
@@ -95,14 +100,14 @@ class Review:
                 held.append(each)
             elif self._judge(each, watched, node):
                 del memory.predictions[each.node, each.kind]
-        still_open = {each.kind for each in pending(memory)}
+        still_open = {each.kind for each in pending(memory)} if held else set()
         for each in held:
             if each.kind not in still_open:
                 brakes.release_jobs(memory, each, memory.nodes[each.node], self._now)
 
     def judge_released(self, nodes: Collection[str]) -> None:
         """A node that is let go before it has run anything was bought in vain."""
-        for each in pending(self._memory):
+        for each in pending(self._memory) if nodes else ():
             if each.node in nodes and not (watched := self._memory.nodes[each.node]).worked:
                 self._strike_for_lost_node(each, watched, self._nodes[each.node])
                 del self._memory.predictions[each.node, each.kind]
@@ -147,7 +152,8 @@ class Review:
         detail = f" ({said})" if said else ""
         if not watched.joined:
             # The type is not at fault if others like it have joined, nor the jobs if they run on other nodes.
-            is_odd_one = self._last_joined[watched.type] > watched.launched_at - _ROUND_S
+            other = self._last_joined.get(watched.type)
+            is_odd_one = other is not None and other.launched_at > watched.launched_at - _ROUND_S
             is_retry = prediction.purpose in brakes.RETRIES
             if not (is_odd_one or is_retry):
                 brakes.strike_type(self._memory, watched, f"{watched.id} never joined the pool{detail}", self._now)

@@ -72,7 +72,7 @@ class Selection:
         headroom = dict(self._prospects.headroom)
         over = {index: self.left[index] for index in self.wanting() if self._jobs[index].caps}
         expected = Counter[str]()
-        for each in predictions.pending(self._memory):
+        for each in predictions.pending(self._memory) if over else ():
             expected[each.kind] += each.jobs
 
         def room(index: int, name: str) -> float:
@@ -127,7 +127,7 @@ class Selection:
         taken: defaultdict[str, Counter[int]] = defaultdict(Counter)
         for index in self.wanting():
             of_kind[self._jobs[index].kind].append(index)
-        for each in predictions.pending(self._memory):
+        for each in predictions.pending(self._memory) if of_kind else ():
             places = each.jobs if each.node in booting else 0
             for index in of_kind[each.kind]:
                 if count := min(places, self.left[index]):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..annex import format_time
-from ..ledger.autoscaler_rows import AutoscalerMemory, Brake, FallsOn, Purpose
+from ..ledger.autoscaler_rows import AutoscalerMemory, Brake, FallsOn, Prediction, Purpose
 from ..planner.model import Launch, Limits
 from . import brakes, predictions
 from .basket import Basket
@@ -39,10 +39,13 @@ class Trials:
         self._jobs, self._memory, self._basket, self._now = prospects.jobs, memory, basket, now
         self._cooling = {each.name: each for each in memory.brakes.values() if each.falls_on == FallsOn.CAPACITY}
         self._suspect = brakes.on_types(memory, now)
-        self._under_way = predictions.pending(memory)
         self._too_large = prospects.catalog.over(most)
         self._offered: dict[object, frozenset[str]] = {}
         self._usable: dict[object, frozenset[str]] = {}
+
+    @cached_property
+    def _under_way(self) -> list[Prediction]:
+        return predictions.pending(self._memory)
 
     @cached_property
     def _settled_doubts(self) -> set[str]:

@@ -34,13 +34,17 @@ def watch(memory: AutoscalerMemory, snapshot: Snapshot, now: float) -> None:
         before = memory.nodes[id]
         worked = before.worked or bool(snapshot.ended[id])
         memory.nodes[id] = before._replace(has_ended=True, worked=worked, joined=before.joined or worked)
-    unjudged = {each.node for each in memory.predictions.values() if not each.has_held}
-    for id in memory.nodes.keys() - listed - snapshot.ended.keys():
-        each = memory.nodes[id]
-        if not each.image or (each.has_ended and id not in unjudged and now > each.launched_at + KEPT_S):
-            del memory.nodes[id]
-    for key in [key for key, each in memory.predictions.items() if each.node not in memory.nodes]:
-        del memory.predictions[key]
+    old = [
+        id
+        for id, each in memory.nodes.items()
+        if not each.image or (each.has_ended and now > each.launched_at + KEPT_S)
+    ]
+    if gone := set(old) - listed - snapshot.ended.keys():
+        gone -= {
+            each.node for each in memory.predictions.values() if not each.has_held and memory.watched(each.node).image
+        }
+        memory.nodes = {id: each for id, each in memory.nodes.items() if id not in gone}
+        memory.predictions = {key: each for key, each in memory.predictions.items() if each.node in memory.nodes}
 
 
 def boot_s(memory: AutoscalerMemory, max_wait_s: float) -> float:

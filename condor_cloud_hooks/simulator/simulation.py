@@ -72,7 +72,7 @@ class Simulation:
         self._evictions: Counter[int | str] = Counter()
         # When each recurring task is next due, and when it was last done.
         self._due_at: dict[object, float] = {}
-        self._cycle_at = self._pass_at = self._last_alive_at = -NEVER
+        self._cycle_at = self._pass_at = self._last_alive_at = self._renewal_at = -NEVER
         self._why: Counter[str] = Counter()
 
     def run(self) -> Playback:
@@ -161,7 +161,7 @@ class Simulation:
 
     def _tell_if_still_idle(self, machine: Machine) -> None:
         if machine.free == machine.size and machine.ended_at == NEVER:
-            self._by(self._pass_at + NOTICE_S, self._pass)
+            self._by(self._pass_at + max(NOTICE_S, release.KEPT * self._scenario.boot_s / 2), self._pass)
 
     def _join(self, machine: Machine) -> None:
         machine.has_joined = True
@@ -225,8 +225,10 @@ class Simulation:
             self._last_alive_at = now
             if self._why.keys() & _IN_HAND or (self._why and self._memory.brakes):
                 return now + max(PASS_SHARE * scenario.rules.max_wait_s, scenario.boot_s / 3, NOTICE_S)
-            renewal_at = min(each.as_seen().lease_end for each in self._alive.values()) - renewal.AHEAD_S
-            return now + QUIET_PASS_S if self._why else max(renewal_at, now + QUIET_PASS_S)
+            if self._renewal_at <= now:
+                first_end = min(each.as_seen().lease_end for each in self._alive.values())
+                self._renewal_at = max(first_end - renewal.AHEAD_S, now + QUIET_PASS_S)
+            return min(self._renewal_at, now + QUIET_PASS_S if self._why else NEVER)
         stuck_s = now - self._last_alive_at
         return now + min(max(NOTICE_S, stuck_s / 8), 3600) if self._why and stuck_s < GIVEN_UP_AFTER_S else NEVER
 
@@ -264,5 +266,6 @@ class Simulation:
         size = candidate.size._replace(disk_mib=catalog.disk_for_jobs_mib(instance))
         machine = self._alive[id] = Machine(instance, offer, planned.purchase, size, now + self._scenario.boot_s)
         self._result.machines.append(machine)
+        self._renewal_at = min(self._renewal_at, now + max(planned.lease_s - renewal.AHEAD_S, self._scenario.boot_s))
         self._at(machine.joins_at, self._join, machine)
         return id
