@@ -22,7 +22,7 @@ from condor_cloud_hooks.clouds.request import Request
 from condor_cloud_hooks.planner.model import Limits
 from condor_cloud_hooks.pool import queue
 from condor_cloud_hooks.pool.site import Site
-provider, rules = clouds.DEFAULT.connect(None, None), Rules(Limits(hourly_cost=5))
+provider, rules = clouds.DEFAULT.connect(None, None), Rules(Limits(hourly_cost=5), max_wait_s=600, releases=True)
 scaler = Autoscaler(provider, Site.load(), Request("long"), rules, (), Mode(dry_run=True), lambda line: None)
 scaler.purchaser.refresh(None)
 for _ in range(3):

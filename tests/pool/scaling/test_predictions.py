@@ -22,7 +22,7 @@ def test_memory_that_the_image_keeps_is_learned_and_a_node_that_fits_follows(clo
 def test_static_slots_are_learned_and_each_takes_one_job(cloud, pool):
     job = pool.submit("true", ANNEX, "request_cpus = 2")
     image = cloud.baked_image("use feature: StaticSlots")
-    start_under_master(cloud, f"--image {image} --instance-type m5.large,m5.xlarge --idle 15m")
+    start_under_master(cloud, f"--image {image} --instance-type m5.large,m5.xlarge --idle 15m --max-wait 0")
     wait_reason(job, "no matching instance type has enough CPUs")
     assert launched(cloud) == {"m5.large": 1}
     pool.submit("sleep 600", ANNEX, "queue 4", user="bob")
