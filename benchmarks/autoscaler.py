@@ -47,7 +47,8 @@ def measure() -> Rows:
         for number in range(SAMPLES):
             time.sleep(3 + number / SAMPLES)
             submitted_at = time.time()
-            pool.submit("true", "+MayUseAWS = True", "request_cpus = 2")
+            # Each has a size of its own, or the later ones would wait for the first to show their run time.
+            pool.submit("true", "+MayUseAWS = True", "request_cpus = 2", f"request_memory = {500 * (number + 1)}")
             launches = wait_for(
                 "the launch", lambda: [c.at for c in calls if c.action == "CreateFleet" and c.at > submitted_at]
             )

@@ -1,7 +1,6 @@
 """How many of the waiting jobs need a new slot now, if all are to start within --max-wait. Pure.
 
-The others follow in slots that come free. A forecast may be wrong, so it is made afresh at each pass, and a job whose
-time is nearly up is bought for whatever was expected before.
+The others follow in slots that come free. A forecast may be wrong, so it is made afresh at each pass.
 """
 
 import bisect
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from ..annex import NEVER
 from ..ledger.autoscaler_rows import AutoscalerMemory
+from ..ledger.run_times import LEARNT_FROM
 from ..planner.model import Size
 from . import terms, watching, workflows
 from .experience import Experiences
@@ -39,6 +39,20 @@ class Cohort(NamedTuple):
     is_known: bool
 
 
+class LineSlots(NamedTuple):
+    # When each is expected to be free, soonest first.
+    free_at: list[float]
+    # So many of them are sure to be: they are free or booting.
+    coming: int
+
+    @property
+    def busy(self) -> int:
+        return len(self.free_at) - self.coming
+
+    def free_by(self, moment: float) -> int:
+        return bisect.bisect_right(self.free_at, moment)
+
+
 class Pacing:
     """Jobs go by their index. A line is one owner's jobs of one size, which take over each other's slots."""
 
@@ -55,29 +69,28 @@ class Pacing:
 
     def set_aside_what_can_wait(self, taken: Mapping[str, Counter[int]]) -> None:
         """`taken` has the jobs that each free or booting slot will take."""
-        selection, lines = self._selection, defaultdict(list)
-        for index, match in selection.matches.items():
-            may_wait = workflows.may_wait(self._memory, self._jobs[index].workflow, self._rules.max_wait_s)
-            if may_wait and (selection.left[index] or selection.why[index][ABSORBED]):
-                lines[
-                    self._jobs[index].owner, match.size[:3], match.possible_types, terms.is_short(self._jobs[index])
-                ].append(index)
         placed: defaultdict[int, list[float]] = defaultdict(list)
         for name, counts in taken.items():
             for index, count in counts.items():
                 placed[index] += [self._opens_at(name)] * count
-        busy = self._busy_slots()
-        waiting_owners = {owner for owner, *_ in lines}
-        for line in sorted(
-            lines.values(),
-            key=lambda line: (selection.matches[line[0]].size, self._jobs[line[0]].max_runtime_s),
-            reverse=True,
-        ):
-            if any(selection.left[index] for index in line):
-                free_at = [at for index in line for at in placed[index]]
-                coming = len(free_at)
-                free_at += self._take_slots(line, busy, waiting_owners)
-                self._keep(line, self._slots_to_buy(line, free_at, coming))
+        lines, busy = self._lines(), self._busy_slots()
+        waiting_owners = {self._jobs[line[0]].owner for line in lines}
+        for line in lines:
+            if any(self._selection.left[index] for index in line):
+                coming = [at for index in line for at in placed[index]]
+                slots = LineSlots(sorted(coming + self._take_slots(line, busy, waiting_owners)), len(coming))
+                cohorts = sorted(cohort for index in line for cohort in self._cohorts(index))
+                wanted = self._to_start_in_time(line, cohorts, slots), self._to_get_going(line, cohorts, slots)
+                self._keep(line, max(wanted))
+
+    def _lines(self) -> list[list[int]]:
+        """The hardest to place come first. Short jobs have nodes of their own, so they are a line apart."""
+        selection, lines = self._selection, defaultdict(list)
+        for index, match in selection.matches.items():
+            jobs, is_waiting = self._jobs[index], selection.left[index] or selection.why[index][ABSORBED]
+            if is_waiting and workflows.may_wait(self._memory, jobs.workflow, self._rules.max_wait_s):
+                lines[match.size[:3], not terms.is_short(jobs), jobs.owner, match.possible_types].append(index)
+        return [lines[key] for key in sorted(lines, key=lambda key: key[:2], reverse=True)]
 
     def _opens_at(self, name: str) -> float:
         node = self._nodes.get(name)
@@ -94,7 +107,6 @@ class Pacing:
         """When the busy slots that the line could use come free. An owner who has jobs waiting keeps their own."""
         first = max(line, key=lambda index: self._jobs[index].max_runtime_s)
         owner, size, ends = self._jobs[first].owner, self._selection.matches[first].size, []
-
         for (holder, slot), jobs in busy.items():
             if (holder == owner or holder not in waiting) and size._replace(disk_mib=0).copies_in(slot):
                 usable = {
@@ -106,35 +118,41 @@ class Pacing:
                 jobs[:] = [(id, job) for id, job in jobs if id not in usable]
         return ends
 
-    def _slots_to_buy(self, line: Sequence[int], free_at: list[float], coming: int) -> int:
-        """`free_at` has when each slot is free for the line. So many of those are sure to be, as they are `coming`."""
-        free_at.sort()
-        buy = jobs = untried = 0
+    def _to_start_in_time(self, line: Sequence[int], cohorts: Sequence[Cohort], slots: LineSlots) -> int:
+        """How many new slots it takes for each cohort, and those ahead of it, to start by its deadline."""
+        buy = jobs = 0
         work_s = 0.0
-        for cohort in sorted(cohort for index in line for cohort in self._cohorts(index)):
+        for cohort in cohorts:
             jobs, work_s = jobs + cohort.size, work_s + cohort.size * cohort.seconds
-            untried += 0 if cohort.is_known else cohort.size
             each_s, by = work_s / jobs, max(cohort.deadline, self._ready_at)
             turns = 1 + (by - self._ready_at) // each_s
             if turns > 1 and not cohort.is_known and not self._rules.is_single_pass:
                 # They may be short, and those that run will soon tell.
-                self.due_at = min(self.due_at, cohort.deadline - self._boot_s)
-            elif jobs > coming + buy * turns:
-                started = sum([1 + (by - at) // each_s for at in free_at[: bisect.bisect_right(free_at, by)]])
-                needed = math.ceil((jobs - max(coming, started)) / turns)
-                if (
-                    turns == 1
-                    and by > self._ready_at
-                    and (held := self._hoping_for_gaps(line, needed, len(free_at) - coming))
-                ):
-                    self.due_at, needed = min(self.due_at, by - self._boot_s), needed - held
-                buy = max(buy, needed)
-        first = FIRST_TRIED if untried else 1
-        least = max(math.ceil(math.sqrt(untried) / 2), first if len(free_at) == coming else 0)
+                self.due_at = min(self.due_at, by - self._boot_s)
+            elif jobs > slots.coming + buy * turns:
+                started = sum([1 + (by - at) // each_s for at in slots.free_at[: slots.free_by(by)]])
+                needed = math.ceil((jobs - max(slots.coming, started)) / turns)
+                has_time = turns == 1 and by > self._ready_at
+                if held := self._hoping_for_gaps(line, needed, slots.busy) if has_time else 0:
+                    self.due_at = min(self.due_at, by - self._boot_s)
+                buy = max(buy, needed - held)
+        return buy
+
+    def _to_get_going(self, line: Sequence[int], cohorts: Sequence[Cohort], slots: LineSlots) -> int:
+        """How many new slots it gets whatever its deadlines: to have any, to learn run times, or for a workflow."""
+        untried = sum(cohort.size for cohort in cohorts if not cohort.is_known)
+        least = 0 if slots.busy else FIRST_TRIED if untried else 1
         if self._is_of_a_workflow(line):
+            work_s = sum(cohort.size * cohort.seconds for cohort in cohorts)
             least = max(least, workflows.slots_worth_having(work_s, self._boot_s))
-        soon = bisect.bisect_right(free_at, self._now + self._rules.max_wait_s)
-        return max(buy, min(least, jobs) - (len(free_at) if untried else soon))
+        has = len(slots.free_at) if untried else slots.free_by(self._now + self._rules.max_wait_s)
+        wanted = min(least, sum(cohort.size for cohort in cohorts)) - has
+        if untried > FIRST_TRIED**2:  # Slots that other jobs will hold for long teach nothing of these.
+            likenesses = {self._jobs[index].likeness for index in line}
+            on_trial = sum(len(each.ages_s) for each in map(self._known.of, likenesses) if not each.is_known)
+            sample = min(LEARNT_FROM, max(FIRST_TRIED, math.ceil(math.sqrt(untried) / 2)))
+            wanted = max(wanted, sample - on_trial - max(slots.coming, slots.free_by(self._ready_at)))
+        return wanted
 
     def _hoping_for_gaps(self, line: Sequence[int], needed: int, busy_slots: int) -> int:
         """Long jobs that share nodes leave gaps as they end. So one waits for each busy slot, and any odd ones too."""

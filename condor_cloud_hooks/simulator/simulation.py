@@ -26,7 +26,7 @@ from .trace import Trace, TraceJob
 # What the real system takes: for the autoscaler to act on news, for a node to read a tag, and for it to power off.
 NOTICE_S, TAG_S, POWER_OFF_S = 2, 2, 2
 # The negotiator trigger has a cycle match a new node this soon, and no sooner after the last cycle.
-TRIGGERED_CYCLE_S = 2
+TRIGGERED_CYCLE_S, NEW_FOR_S = 2, 60
 # A real autoscaler makes a pass each second. Here one is made on news, and else after this share of --max-wait.
 PASS_SHARE = 0.1
 # While nothing can be bought, a pass has little to do but renew leases.
@@ -72,7 +72,7 @@ class Simulation:
         self._evictions: Counter[int | str] = Counter()
         # When each recurring task is next due, and when it was last done.
         self._due_at: dict[object, float] = {}
-        self._cycle_at = self._pass_at = self._last_alive_at = self._renewal_at = -NEVER
+        self._cycle_at = self._pass_at = self._last_alive_at = self._renewal_at = self._joined_at = -NEVER
         self._why: Counter[str] = Counter()
 
     def run(self) -> Playback:
@@ -121,8 +121,8 @@ class Simulation:
 
     def _negotiate(self) -> None:
         self._cycle_at = self._now
-        if self._matchmaker.negotiate(self._alive.values(), self._now):
-            self._reschedule(for_new_node=True)  # A reservation may have moved on to its next size.
+        if self._matchmaker.negotiate(self._alive.values(), self._now) and self._now < self._joined_at + NEW_FOR_S:
+            self._reschedule(for_new_node=True)  # Its reservation may have moved on to the next size.
 
     def _job_starts(self, run: Stay) -> None:
         self._result.runs.append(run)
@@ -164,7 +164,7 @@ class Simulation:
             self._by(self._pass_at + max(NOTICE_S, release.KEPT * self._scenario.boot_s / 2), self._pass)
 
     def _join(self, machine: Machine) -> None:
-        machine.has_joined = True
+        machine.has_joined, self._joined_at = True, self._now
         self._at(self._now + TRIGGERED_CYCLE_S, self._reschedule, True)
         self._watch(machine)
         self._falls_idle(machine)

@@ -145,6 +145,11 @@ def test_misleading_history_delays_no_job_past_max_wait(run):
     assert max(waits(run([job(2)] * 30 + [job(4000, at=3600)] * 30))) <= 600
 
 
+def test_new_batch_is_tried_although_its_owners_long_jobs_hold_many_slots(run):
+    long = [job(50_000)] * 60
+    assert len(run(long + [job(10, at=5000, batch="b")] * 400)["nodes"]) - len(run(long)["nodes"]) < 15
+
+
 def test_straggler_holds_a_small_node(run):
     result = run([job(1000)] * 63 + [job(50_000)])
     assert {each["type"] for each in result["nodes"]} == {"compute.2"}
