@@ -1,6 +1,7 @@
 """Reading a CSV file as people really save them."""
 
 import csv
+import difflib
 import io
 import re
 from collections.abc import Callable, Sequence
@@ -11,6 +12,8 @@ from ..annex import AnnexError
 from ..bundle import decode
 
 _Record = TypeVar("_Record")
+# A column whose name is this like a missing optional one would be passed over in silence.
+_MISSPELT = 0.85
 
 
 def text_of(file: Path, most_bytes: int, advice: str) -> str:
@@ -29,6 +32,7 @@ def read(
     optional: Sequence[str] = (),
 ) -> list[_Record]:
     """`parse` gets each row and the file's separator, and raises ValueError for a bad one."""
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))  # One job may have all the others as its parents.
     blank = dict.fromkeys((*columns, *optional), "")
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=True)
@@ -40,6 +44,9 @@ def read(
                     break
             if twice := [name for name in blank if header.count(name) > 1]:
                 raise ValueError(f"the column {twice[0]} is there twice: remove one")
+            for name in set(optional).difference(header):
+                if close := difflib.get_close_matches(name, set(header).difference(blank), 1, _MISSPELT):
+                    raise ValueError(f"the column {close[0]!a} is unknown: name it {name}, or something else")
             found = [parse(blank | _row(header, cells), separator) for cells in reader if "".join(cells).strip()]
         except (csv.Error, ValueError) as error:
             if header:

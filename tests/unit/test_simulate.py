@@ -253,6 +253,8 @@ def test_spreadsheets_trace_reads_like_a_clean_one(run):
         ([job(1, parents=[2]), job(1, parents=[1])], (), "its own ancestor"),
         (f"{HEADER}\n1,0,1,1,1\n1,0,1,1,1", (), "job 1 twice"),
         ("job,runtime_s\n1,2", (), "no header row"),
+        (as_csv([job(1)]).replace("parents", "parent"), (), "name it parents"),
+        ([job(1, parents=range(10**6, 10**6 + 30_000))], (), "has no job 1000000"),
         ([], (), "no job to simulate"),
         ('[{"ClusterId": 1}]', (), "has no QDate"),
         (json.dumps([ad(1)])[:-9], (), "condor_history -json"),
