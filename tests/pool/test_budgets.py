@@ -232,7 +232,7 @@ def test_busy_node_is_renewed_when_the_ledger_is_deleted_or_its_disk_is_full(clo
     head = pool.head
     head.run(f"mkdir {LEDGER} && mount -t tmpfs -o size=4m,mode=700 ledger {LEDGER}")
     cloud.give_root_aws_settings()
-    options = f"--no-owner --image {cloud.baked_image()} {SMALL} --budget 5"
+    options = f"--no-owner --image {cloud.baked_image()} {SMALL} --budget 5 --max-wait 0"
     head.configure(f"CLOUD_ANNEX_AUTOSCALE = auto\nCLOUD_ANNEX_AUTOSCALE_auto = {options}", "91-autoscale")
     head.run("condor_reconfig")
     pool.submit("sleep 600", ANNEX, "request_cpus = 2").wait_until_running()
