@@ -135,12 +135,10 @@ class Basket:
 
     def _plan(self, counts: Mapping[int, int]) -> Plan:
         """Jobs without GPUs may fill a GPU node's spare room, but none is bought or made larger for them."""
-        has_gpu_jobs = not self.straggling and any(
-            count and self.match(index).size.gpus for index, count in counts.items()
-        )
-        plan = self._pack(counts, shares_gpu_nodes=has_gpu_jobs)
-        if not has_gpu_jobs:
-            return plan
+        has_gpu_jobs = any(count and self.match(index).size.gpus for index, count in counts.items())
+        if self.straggling or not has_gpu_jobs:  # A rider could outlast the GPU jobs.
+            return self._pack(counts, shares_gpu_nodes=False)
+        plan = self._pack(counts, shares_gpu_nodes=True)
         on_gpu_types = (launch for launch in plan.launches if launch.candidate.type in self._catalog.gpu_types)
         return plan if all(map(self._is_for_its_gpu_jobs, on_gpu_types)) else self._pack(counts, shares_gpu_nodes=False)
 

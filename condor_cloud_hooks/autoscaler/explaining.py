@@ -64,9 +64,8 @@ class Explainer:
         # Which of alike jobs will start is the negotiator's choice, so all are told what keeps most of the rest.
         in_hand = (ABSORBED, LAUNCHING, NEXT_PASS, FOLLOWING)
         obstacles = (reason for reason, _ in counts.most_common() if reason not in in_hand)
-        return literal(self._prefix + next(obstacles, FOLLOWING if counts[FOLLOWING] else ABSORBED))[1:-1][
-            :LONGEST_REASON
-        ]
+        reason = next(obstacles, FOLLOWING if counts[FOLLOWING] else ABSORBED)
+        return literal(self._prefix + reason)[1:-1][:LONGEST_REASON]
 
     def _steadied(self, group: JobGroup, reason: str) -> str:
         last = self._written.get(group.signature)
